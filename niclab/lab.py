@@ -11,6 +11,7 @@ from typing import Self
 from niclab import platforms
 from niclab.cable import CableSocket
 from pydriver import Device, DriverError, Memory, Nic, Pool, PortError, SetupError, Trace, cards
+from pydriver.extras import Extra, unsupported
 from pydriver.nic import Mode
 from pydriver.platform import Holder, Platform, Port
 from pydriver.platforms.embedded import EmbeddedPlatform
@@ -72,7 +73,7 @@ class Lab:
         """The process that has a port open, if any."""
         return self.platform.holder(name)
 
-    def open(self, name: str, *, ring_size: int | None = None, mode: Mode = "poll") -> Nic:
+    def open(self, name: str, *, ring_size: int | None = None, mode: Mode = "poll", queues: int = 1) -> Nic:
         """Take a port and bring it up with the kit's driver."""
         device = self.device(name)
         try:
@@ -80,7 +81,11 @@ class Lab:
             if card.driver is None:
                 lack = "not a NIC" if card.name == "edu" else "the kit has no driver for it"
                 raise PortError(f"{name} is QEMU's {card.name} device and {lack}: use lab.device({name!r})")
-            options = {"legacy": True} if self._legacy else {}
+            options: dict[str, int] = {"legacy": True} if self._legacy else {}
+            if queues != 1:
+                if not card.several_queues:
+                    raise unsupported(name, Extra.RSS)
+                options["queues"] = queues
             self._opened[name] = nic = card.driver(device, ring_size=ring_size, mode=mode, **options)
         except BaseException:
             device.close()

@@ -19,7 +19,9 @@ from pydriver.errors import (
     PortBusyError,
     PortError,
     SetupError,
+    UnsupportedError,
 )
+from pydriver.extras import Counters, Details, Extra, Mark
 from pydriver.interrupts import Idler
 from pydriver.iommu import Fault
 from pydriver.nic import Nic
@@ -30,16 +32,20 @@ from pydriver.trace import Trace
 __all__ = [
     "AccessError",
     "ClosedError",
+    "Counters",
+    "Details",
     "Device",
     "DeviceError",
     "DeviceTimeoutError",
     "Diagnosis",
     "DriverError",
+    "Extra",
     "Fault",
     "Finding",
     "FormatError",
     "FrameError",
     "Idler",
+    "Mark",
     "Memory",
     "Nic",
     "OutOfMemoryError",
@@ -51,6 +57,7 @@ __all__ = [
     "Region",
     "SetupError",
     "Trace",
+    "UnsupportedError",
     "full_barrier",
     "read_barrier",
     "wait_until",

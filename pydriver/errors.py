@@ -25,6 +25,10 @@ class DeviceTimeoutError(DeviceError, TimeoutError):
     """The device did not do in time what the driver waited for."""
 
 
+class UnsupportedError(DriverError):
+    """The card lacks what was asked of it."""
+
+
 class ClosedError(DriverError):
     """The port, lab or memory was closed before this use."""
 

@@ -15,6 +15,7 @@ from pydriver import interrupts
 from pydriver.deadline import DEVICE_TIMEOUT, poll_until, wait_until
 from pydriver.device import Device
 from pydriver.errors import DeviceTimeoutError, DriverError
+from pydriver.extras import Extras
 from pydriver.pool import MAX_FRAME, Frame, Packet, check_length, frame_list
 from pydriver.registers import Registers
 
@@ -60,7 +61,7 @@ def mac_bytes(address: str) -> bytes:
     return bytes.fromhex(re.sub("[:-]", "", address))
 
 
-class Nic(ABC):
+class Nic(Extras, ABC):
     """One open port. Like a queue in a kernel driver, it is driven by one thread at a time."""
 
     max_frame = MAX_FRAME
@@ -73,10 +74,14 @@ class Nic(ABC):
         self.pool = device.platform.pool
         self.mode = mode
         self.stats = Stats()
-        self.interrupt_fd = None if mode == "poll" else device.interrupts(1)[0]
+        self.queues: tuple[Nic, ...] = (self,)  # each for a thread of its own; the port is the first
+        self.interrupt_fd = None if mode == "poll" else self._claim_interrupt()
         self.sleepers = 0  # tasks of one event loop may wait side by side
         self.before_close: list[Callable[[], None]] = []  # how a thread that drives this port is stopped
         self._link_was_up = False
+
+    def _claim_interrupt(self) -> int:
+        return self.device.interrupts(1)[0]
 
     # What a driver provides
 

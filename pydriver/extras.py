@@ -1,0 +1,137 @@
+"""What some cards can do beyond moving frames. Every `Nic` has these members; one that lacks it says so."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydriver.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from pydriver.pool import Packet
+
+
+class Extra(enum.Enum):
+    """Each value completes the sentence "The card cannot ..."."""
+
+    MARKS = "leave out a CRC, fill in checksums or stamp a frame that it sends"
+    DETAILS = "report a received frame's hash and checksums"
+    RATE_LIMIT = "limit the rate of a queue"
+    CLOCK = "take hardware timestamps"
+    COUNTERS = "count frames in hardware"
+    RSS = "spread frames over several queues"
+    THROTTLE = "throttle its interrupts"
+    LOOPBACK = "loop its frames back"
+
+
+class Mark(enum.IntFlag):
+    """What the card is to do with one frame that it sends."""
+
+    NO_CRC = 1  # append none, so that the frame's last four bytes are taken for it
+    TIMESTAMP = 2  # note when it leaves, for `clock.tx_timestamp()`
+    CHECKSUMS = 4  # fill in those of IPv4, and of TCP or UDP
+
+
+class Details(NamedTuple):
+    """What the card found out about one frame that it received. None means that it did not look."""
+
+    rss_hash: int | None
+    ip_checksum: bool | None  # whether it is right
+    l4_checksum: bool | None
+    timestamped: bool  # `clock.rx_timestamp()` has its time of arrival
+
+
+@dataclass(frozen=True)
+class Counters:
+    """What the card itself has counted since the port was opened. Bytes do not include the CRC."""
+
+    rx_packets: int = 0  # written to a ring
+    rx_bytes: int = 0
+    rx_crc_errors: int = 0
+    rx_missed: int = 0  # dropped because the card's own buffer was full
+    rx_no_descriptor: int = 0  # dropped because a ring was full
+    tx_packets: int = 0
+    tx_bytes: int = 0
+
+    def __add__(self, other: Counters) -> Counters:
+        return Counters(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    def __sub__(self, other: Counters) -> Counters:
+        return Counters(*(a - b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+
+def unsupported(port: str, extra: Extra) -> UnsupportedError:
+    return UnsupportedError(
+        f'the card of {port} cannot {extra.value}: use an 82599 (--nic 82599, or connect(nic="82599"))'
+    )
+
+
+class Extras:
+    """A driver lists in `extras` what its card has, and overrides the members that go with it."""
+
+    name: str
+    extras: frozenset[Extra] = frozenset()
+
+    def supports(self, extra: Extra) -> bool:
+        return extra in self.extras
+
+    def require(self, extra: Extra) -> None:
+        if not self.supports(extra):
+            raise unsupported(self.name, extra)
+
+    @property
+    def link_speed(self) -> int | None:
+        """In bit/s. It is 0 without a link, and None if the card does not say."""
+        return None
+
+    def tx_marked(self, packets: Sequence[Packet], marks: Sequence[int]) -> int:
+        """Like `tx_batch`, with a `Mark` or 0 for each packet."""
+        raise unsupported(self.name, Extra.MARKS)
+
+    def rx_detailed(self, limit: int = 32) -> list[tuple[Packet, Details]]:
+        """Like `rx_batch`, with what the card found out about each packet."""
+        raise unsupported(self.name, Extra.DETAILS)
+
+    def counters(self) -> Counters:
+        raise unsupported(self.name, Extra.COUNTERS)
+
+    @property
+    def clock(self) -> Any:
+        """The card's IEEE 1588 clock. The first use starts it."""
+        raise unsupported(self.name, Extra.CLOCK)
+
+    @property
+    def rss(self) -> Any:
+        raise unsupported(self.name, Extra.RSS)
+
+    @property
+    def rate_limit(self) -> float | None:
+        """The most that this queue sends, in bit/s of frame and CRC, or None."""
+        return None
+
+    @rate_limit.setter
+    def rate_limit(self, rate: float | None) -> None:
+        if rate is not None:
+            raise unsupported(self.name, Extra.RATE_LIMIT)
+
+    @property
+    def interrupt_gap(self) -> float:
+        """The least time between two interrupts of this queue, in seconds."""
+        return 0.0
+
+    @interrupt_gap.setter
+    def interrupt_gap(self, seconds: float) -> None:
+        if seconds:
+            raise unsupported(self.name, Extra.THROTTLE)
+
+    @property
+    def loopback(self) -> bool:
+        """Whether the port receives what it sends, in place of using its cable."""
+        return False
+
+    @loopback.setter
+    def loopback(self, on: bool) -> None:
+        if on:
+            raise unsupported(self.name, Extra.LOOPBACK)
