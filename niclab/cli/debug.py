@@ -68,6 +68,7 @@ def debug(
     seed: labs.Seed = 1,
     lang: labs.Lang = labs.Language.python,
     solution: labs.Solution = False,
+    tests: labs.Tests = None,
     from_start: Annotated[bool, typer.Option("--from-start", help="Stop in each of a step's calls.")] = False,
 ) -> None:
     """Open a debugger at the start of the C driver's rx_batch or tx_batch, with a packet waiting.
@@ -77,7 +78,7 @@ def debug(
     from niclab.cdriver import debugger, process, scenes
 
     if target.lower() not in FUNCTIONS:
-        labs.debug_lab(target, step, seed, lang, solution, from_start)
+        labs.debug_lab(target, step, seed, lang, solution, from_start, tests)
         return
     target = target.lower()
     try:

@@ -26,6 +26,9 @@ LAB_HELP = "A lab, such as 05-transmit, 5 or transmit."
 Lab = Annotated[str, typer.Argument(metavar="LAB", help=LAB_HELP)]
 Lang = Annotated[Language, typer.Option("--lang", case_sensitive=False, help="The language of your answer.")]
 Seed = Annotated[int, typer.Option("--seed", help="Decides the inputs and the device's layout.")]
+Tests = Annotated[
+    Path | None, typer.Option("--tests", metavar="FILE", help="An instructor's own steps for the lab.")
+]
 Solution = Annotated[bool, typer.Option("--solution", help="Take the reference solution instead of yours.")]
 
 
@@ -35,6 +38,7 @@ def grade(
     lang: Lang = Language.python,
     seed: Seed = 1,
     solution: Solution = False,
+    tests: Tests = None,
     watch: Annotated[bool, typer.Option("--watch", help="Grade again whenever you save.")] = False,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Explain every failed step.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a report in JSON.")] = False,
@@ -43,7 +47,9 @@ def grade(
     from niclab.grading import answers, catalogue
 
     labs = [catalogue.find_lab(lab)] if lab else [e for e in catalogue.all_labs() if lang in e.languages]
-    found = [answers.find_answer(each, lang.value, solution=solution) for each in labs]
+    if tests and not lab:
+        raise catalogue.LabError("--tests are for one lab: name it")
+    found = [answers.find_answer(each.with_tests(tests), lang.value, solution=solution) for each in labs]
     stamps = [_stamp(answer) for answer in found]
     graded = _grade(found, seed, bool(lab), verbose, as_json, remember=not solution)
     with suppress(KeyboardInterrupt):
@@ -133,7 +139,13 @@ def reset(lab: Lab, lang: Lang = Language.python) -> None:
 
 
 def debug_lab(
-    lab: str, step: int | None, seed: int, lang: Language, solution: bool, from_start: bool
+    lab: str,
+    step: int | None,
+    seed: int,
+    lang: Language,
+    solution: bool,
+    from_start: bool,
+    tests: Path | None,
 ) -> None:
     """The half of `niclab debug` that replays a lab's step."""
     import shutil
@@ -144,7 +156,7 @@ def debug_lab(
     if lang == Language.c and shutil.which("gdb") is None:
         raise catalogue.LabError("replaying a C answer needs gdb: install it, or use the VM, which has it")
     try:
-        answer = answers.find_answer(catalogue.find_lab(lab), lang.value, solution=solution)
+        answer = answers.find_answer(catalogue.find_lab(lab).with_tests(tests), lang.value, solution=solution)
     except catalogue.LabError as error:
         error.add_note("`niclab debug` takes a lab, or one of rx, tx for the reference driver.")
         raise

@@ -2,6 +2,7 @@
 
 from niclab.grading.bench import Cable
 from niclab.grading.case import Case
+from niclab.grading.catalogue import find_lab
 from niclab.grading.steps import step
 
-__all__ = ["Cable", "Case", "step"]
+__all__ = ["Cable", "Case", "find_lab", "step"]

@@ -6,7 +6,7 @@ import difflib
 import importlib.util
 import sys
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -40,6 +40,7 @@ class LabInfo:
     core: bool = False
     uses: tuple[str, ...] = ()  # if given, the answer is the kit's own and imports those of these labs
     hints: tuple[Hint, ...] = ()
+    hidden: Path | None = None  # an instructor's own steps
 
     @property
     def name(self) -> str:
@@ -67,6 +68,14 @@ class LabInfo:
     def contract(self) -> ModuleType:
         """The Python starter. Its annotations say what each of the student's functions must return."""
         return import_file(self.starter("python"))
+
+    def with_tests(self, hidden: Path | None) -> LabInfo:
+        """This lab, with an instructor's own steps."""
+        if hidden and not (hidden.is_file() and hidden.suffix == ".py"):
+            raise LabError(
+                f"{hidden} should hold an instructor's steps for {self.name}, and is no Python file"
+            )
+        return replace(self, hidden=hidden.resolve()) if hidden else self
 
     @property
     def tests(self) -> ModuleType:

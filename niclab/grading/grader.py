@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 import traceback
 
 from niclab.grading.answers import Answer, find_answer
@@ -60,6 +61,8 @@ def grade_step(
         failure, fault = None, f"the grader has a bug.\n{traceback.format_exc(limit=-3)}"
     lab, total, calls = answer.lab.name, len(steps_of(answer.lab)), tuple(case.runner.calls)
     replay = f"niclab debug {lab} --step {step.number} --seed {seed}" + " --lang c" * (answer.language == "c")
+    if step.hidden and answer.lab.hidden:
+        replay += f" --tests {shlex.quote(answer.lab.hidden.name)}"
     return StepResult(lab, step.number, total, step.title, step.points, replay, failure, fault, calls)
 
 

@@ -1,7 +1,9 @@
 """Building a C answer, with sanitizers, into a program that the grader can call as it calls Python."""
 
 import os
+import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from functools import cache
@@ -10,6 +12,7 @@ from pathlib import Path
 from niclab.grading.answers import Answer
 from niclab.grading.catalogue import LabInfo
 from niclab.grading.failure import Failure
+from niclab.grading.nursery import Workshop
 from niclab.grading.source import read_source
 from pydriver.errors import SetupError
 
@@ -18,7 +21,11 @@ FLAGS = [
     *("-std=c11", "-g", "-O0", "-Wall", "-Werror=implicit-function-declaration"),
     *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer"),
 ]
-LIMITS = "ulimit -t 120; ulimit -v 2097152 2>/dev/null"  # for a file that makes the compiler run away
+# For a file that makes the compiler run away.
+LIMITS = "ulimit -S -t 120; ulimit -f 131072; ulimit -v 2097152 2>/dev/null"
+MACHINE_TROUBLE = re.compile(
+    r"(?m)Killed signal terminated program|: No space left on device$|fork: Resource"
+)
 
 
 @cache
@@ -26,17 +33,22 @@ def _build_folder() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="niclab-c-")
 
 
+def _header_folders(lab: LabInfo) -> list[Path]:
+    return [lab.folder, lab.folder.parent, RUNTIME]
+
+
 def include_flags(lab: LabInfo) -> list[str]:
-    return [f"-I{folder}" for folder in (lab.folder, lab.folder.parent, RUNTIME)]
+    return [f"-I{folder}" for folder in _header_folders(lab)]
 
 
-def _cc(lab: LabInfo, *arguments: object) -> subprocess.CompletedProcess[str]:
+def _cc(lab: LabInfo, *arguments: object, shop: Workshop | None = None) -> subprocess.CompletedProcess[str]:
     compiler = os.environ.get("CC", "cc")
     if shutil.which(compiler) is None:
         raise SetupError(f"the C labs need a compiler, and there is no {compiler}: run ./lab to install one")
-    command = [compiler, *FLAGS, *include_flags(lab), *map(str, arguments)]
+    includes = [f"-I{shop.folder}"] if shop else include_flags(lab)
+    command = [compiler, *FLAGS, *includes, *map(str, arguments)]
     return subprocess.run(
-        ["/bin/sh", "-c", f'{LIMITS}; exec "$@"', "sh", *command],
+        [*(shop.prefix if shop else ()), "/bin/sh", "-c", f'{LIMITS}; exec "$@"', "sh", *command],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -54,7 +66,7 @@ def _must_succeed(result: subprocess.CompletedProcess[str]) -> None:
 
 
 @cache
-def _harness(lab: LabInfo) -> list[Path]:
+def harness(lab: LabInfo) -> list[Path]:
     folder = Path(tempfile.mkdtemp(dir=_build_folder().name))
     sources = {folder / "judge.o": RUNTIME / "judge.c", folder / "harness.o": lab.folder / "harness.c"}
     for target, source in sources.items():
@@ -62,9 +74,9 @@ def _harness(lab: LabInfo) -> list[Path]:
     return list(sources)
 
 
-def build(answer: Answer) -> Path:
+def build(answer: Answer, shop: Workshop | None = None) -> Path:
     try:
-        result = _build(answer.lab, answer.path, read_source(answer.path))
+        result = _build(answer.lab, answer.path, read_source(answer.path), shop)
     except ValueError as error:
         result = str(error)
     if isinstance(result, str):
@@ -73,16 +85,24 @@ def build(answer: Answer) -> Path:
 
 
 @cache
-def _build(lab: LabInfo, path: Path, text: str) -> Path | str:
+def _build(lab: LabInfo, path: Path, text: str, shop: Workshop | None) -> Path | str:
     """The program, or the compiler's complaint."""
-    objects = _harness(lab)
-    folder = Path(tempfile.mkdtemp(dir=_build_folder().name))
+    objects = harness(lab)
+    folder = shop.folder if shop else Path(tempfile.mkdtemp(dir=_build_folder().name))
+    if shop:  # the compiler sees nothing else, so an #include cannot quote the instructor's files
+        headers = [header for each in reversed(_header_folders(lab)) for header in each.glob("*.h")]
+        for file in (*headers, *objects):
+            shutil.copyfile(file, folder / file.name)
+        objects = [folder / file.name for file in objects]
     quoted = str(path).replace("\\", "\\\\").replace('"', '\\"')
     copy, program, included = folder / "answer.c", folder / lab.answer, folder / "included"
     copy.write_text(f'#line 1 "{quoted}"\n{text}\n', "utf-8")
-    result = _cc(lab, copy, *objects, "-MD", "-MF", included, "-o", program)
+    result = _cc(lab, copy, *objects, "-MD", "-MF", included, "-o", program, shop=shop)
     if result.returncode:
-        _must_succeed(_cc(lab, lab.starter("c"), *objects, "-o", program))
+        if result.returncode == -signal.SIGKILL or MACHINE_TROUBLE.search(result.stderr):
+            raise SetupError(f"the compiler ran out of memory or disk space:\n{result.stderr[-500:]}")
+        shutil.copyfile(lab.starter("c"), folder / "starter.c")
+        _must_succeed(_cc(lab, folder / "starter.c", *objects, "-o", program, shop=shop))
         return "\n".join(result.stderr.replace(f"{path.parent}/", "").splitlines()[:14])
     if f"solutions/{lab.name}/" in included.read_text(errors="replace").replace(str(path), ""):
         return "it includes a file of the solutions"

@@ -15,7 +15,8 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 from niclab.labd.launch import python_command
 
@@ -29,20 +30,50 @@ ENVIRONMENT = {
 TIMEOUT = 300.0
 
 
+class Workshop(NamedTuple):
+    """A folder to build in, and the command that confines a compiler to it."""
+
+    folder: Path
+    prefix: tuple[str, ...]
+
+
 class Nursery:
     """The grader's side. It has one child at a time. An interactive nursery's children get the terminal."""
+
+    patience = 1.0  # multiplies the limits on a child's time
 
     def __init__(self, interactive: bool = False) -> None:
         self.interactive = interactive
         self.start_up_time = 0.0  # in seconds of CPU, which tells how fast this machine is
         self._process: subprocess.Popen[bytes] | None = None
 
+    # A nursery in a sandbox (niclab/course/sandbox.py) replaces these five.
+
+    def _socket_pair(self) -> tuple[socket.socket, socket.socket]:
+        return socket.socketpair()
+
+    def _confine(self, command: list[str]) -> list[str]:
+        return command
+
+    def _hear(self) -> tuple[bytes, int]:
+        """The next message, and its sender's process id, with which it begins."""
+        pid, _, message = self._socket.recv(64).partition(b" ")
+        return message, int(pid or 0)
+
+    def excess(self) -> str:
+        """What is wrong with the child's own children, as far as that can be known."""
+        return ""
+
+    def workshop(self) -> Workshop | None:
+        """Where a C answer is to be built, if not just anywhere."""
+        return None
+
     def _start(self) -> None:
-        self._socket, theirs = socket.socketpair()
+        self._socket, theirs = self._socket_pair()
         self._socket.settimeout(None if self.interactive else TIMEOUT)
         with theirs, tempfile.TemporaryFile() as log:
             self._process = subprocess.Popen(
-                python_command("niclab.grading.host", str(theirs.fileno())),
+                self._confine(python_command("niclab.grading.host", str(theirs.fileno()))),
                 pass_fds=[theirs.fileno()],
                 stdin=None if self.interactive else subprocess.DEVNULL,
                 stdout=None if self.interactive else log,
@@ -51,7 +82,8 @@ class Nursery:
                 start_new_session=not self.interactive,
             )
             theirs.close()
-            if not (answer := self._socket.recv(64)):
+            answer, self._pid = self._hear()
+            if not answer:
                 self.close()
                 log.seek(0)
                 raise OSError(f"the process for your code did not start: {log.read().decode()[-1500:]}")
@@ -62,7 +94,9 @@ class Nursery:
         if self._process is None:
             self._start()
         socket.send_fds(self._socket, [json.dumps(job).encode()], fds)
-        return int(self._socket.recv(64))
+        if not (pid := self._hear()[1]):
+            raise OSError("the process for your code did not start")
+        return pid
 
     def reap(self) -> int:
         """End the child and whatever it started, and return its exit status."""
@@ -89,7 +123,7 @@ class Nursery:
 def serve(control: socket.socket, run_python: Callable[[socket.socket, int, dict[str, Any]], None]) -> None:
     """The nursery's own side. It ends with the grader, and takes its child along."""
     signal.signal(signal.SIGINT, lambda *_: None)  # a Ctrl-C is meant for the debugger
-    control.send(str(time.process_time()).encode())
+    control.send(f"{os.getpid()} {time.process_time()}".encode())
     while True:
         request, fds, _, _ = socket.recv_fds(control, 1 << 16, 3)
         if not request:
@@ -97,6 +131,7 @@ def serve(control: socket.socket, run_python: Callable[[socket.socket, int, dict
         job, unattended = json.loads(request), len(fds) == 3
         if (child := os.fork()) == 0:
             try:
+                control.send(f"{os.getpid()} born".encode())
                 control.close()
                 _become(job, fds, run_python)
             finally:
@@ -104,7 +139,6 @@ def serve(control: socket.socket, run_python: Callable[[socket.socket, int, dict
         for fd in fds:
             os.close(fd)
         with suppress(OSError):
-            control.send(str(child).encode())
             control.recv(64)
         # An interactive child ends when it finds its socket closed, or when its debugger is left.
         for kill in (os.kill, os.killpg) if unattended else ():
@@ -125,6 +159,7 @@ def _become(
         os.dup2(fd, 1)
         os.dup2(fd, 2)
         os.close(fd)
+    os.makedirs(job["folder"], exist_ok=True)  # a sandbox has a /tmp of its own
     os.chdir(job["folder"])
     if "command" in job:
         os.execvp(job["command"][0], [*job["command"], str(connection), str(ram)])

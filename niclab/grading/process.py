@@ -18,6 +18,7 @@ import psutil
 
 from niclab.grading.failure import Failure
 from niclab.grading.nursery import Nursery
+from pydriver.deadline import poll_until
 
 CPU_LIMIT = 3.0  # seconds for one step
 SLOW_MACHINE_FACTOR = 10  # on an emulated CPU the limit is this many times what starting up took
@@ -47,6 +48,7 @@ class StudentProcess:
         self._inbox = bytearray()
         self._counting = False
         self._slept = 0.0
+        self.killed_by_others = False  # as a machine that is short of memory does
         self._status: int | None = None
         self._folder = tempfile.TemporaryDirectory(prefix="niclab-step-", ignore_cleanup_errors=True)
         self._socket, their_socket = socket.socketpair()
@@ -58,7 +60,8 @@ class StudentProcess:
         if their_output is not None:
             os.close(their_output)
         self._usage = psutil.Process(self._pid)
-        self._cpu_limit = max(CPU_LIMIT, SLOW_MACHINE_FACTOR * nursery.start_up_time)
+        self._cpu_limit = nursery.patience * max(CPU_LIMIT, SLOW_MACHINE_FACTOR * nursery.start_up_time)
+        self._sleep_limit = nursery.patience * SLEEP_LIMIT
         self._started = time.monotonic()
         self._next_tick = self._started + TICK
 
@@ -117,23 +120,39 @@ class StudentProcess:
             raise TimeoutError(f"the machine gave this step too little of its time in {BACKSTOP:g} s")
         if not self._counting:
             return
+        if excess := self._nursery.excess():
+            raise HungError(excess)
         with suppress(psutil.NoSuchProcess), self._usage.oneshot():
             if self._usage.memory_info().rss > MEMORY_LIMIT:
                 raise HungError(f"it took more than {MEMORY_LIMIT >> 20} MiB of memory")
             if self._cpu_time() > self._cpu_limit:
                 raise HungError(f"it was still running after {self._cpu_limit:.0f} s of CPU time")
             # Waiting for a core counts as running. If it waits for us, its message is there by now.
-            if self._usage.status() in BLOCKED and not self._wait(0) and b"\n" not in self._inbox:
+            if self._is_blocked() and not self._wait(0) and b"\n" not in self._inbox:
                 self._slept += TICK
-            if self._slept > SLEEP_LIMIT:
-                raise HungError(f"it slept or waited for more than {SLEEP_LIMIT:g} s")
+            if self._slept > self._sleep_limit:
+                raise HungError(f"it slept or waited for more than {self._sleep_limit:g} s")
+
+    def _is_blocked(self) -> bool:
+        if self._usage.status() not in BLOCKED:
+            return False
+        # It may be waiting for a thread of its own, which is waiting for a core. Only Linux can tell.
+        threads = self._usage.threads() if psutil.LINUX else []
+        return all(psutil.Process(thread.id).status() in BLOCKED for thread in threads)
 
     def last_words(self, ask_where: bool = False) -> int:
         """Let it finish what it is printing, a stack trace perhaps, and end it. Returns its exit status."""
         if ask_where:
-            os.kill(self._pid, signal.SIGUSR1)
+            with suppress(psutil.NoSuchProcess):
+                self._usage.send_signal(signal.SIGUSR1)
         self._drain(patience=LAST_WORDS_TIME)
+        with suppress(psutil.NoSuchProcess):  # a process closes its files a moment before it is dead
+            poll_until(lambda: self._usage.status() in BLOCKED, LAST_WORDS_TIME if self._is_silent else 0)
         return self.end()
+
+    @property
+    def _is_silent(self) -> bool:
+        return self._output_fd is None and not self._nursery.interactive
 
     def _drain(self, patience: float) -> None:
         give_up = time.monotonic() + patience
@@ -144,11 +163,14 @@ class StudentProcess:
 
     def end(self) -> int:
         if self._status is None:
+            was_dead = True
+            with suppress(psutil.NoSuchProcess):
+                was_dead = self._usage.status() == psutil.STATUS_ZOMBIE
+                if not self._nursery.interactive:
+                    self._usage.kill()  # in case its parent can no longer do so
             self._socket.close()
-            if not self._nursery.interactive:
-                with suppress(psutil.NoSuchProcess):  # in case its parent can no longer do so
-                    self._usage.kill()
             self._status = self._nursery.reap()
+            self.killed_by_others = was_dead and self._status == -signal.SIGKILL
             self._drain(patience=0)
             if self._output_fd is not None:
                 os.close(self._output_fd)

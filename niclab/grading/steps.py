@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import ModuleType
 
 from niclab.grading.case import Case
-from niclab.grading.catalogue import LabInfo
+from niclab.grading.catalogue import LabInfo, import_file
 
 Check = Callable[[Case], None]
 
@@ -18,6 +19,7 @@ class Step:
     title: str
     check: Check
     beyond: bool = False
+    hidden: bool = False
 
 
 def step(number: int, title: str, *, points: int, beyond: bool = False) -> Callable[[Check], object]:
@@ -34,5 +36,13 @@ def step(number: int, title: str, *, points: int, beyond: bool = False) -> Calla
 
 
 def steps_of(lab: LabInfo) -> list[Step]:
-    found = [each.step for each in vars(lab.tests).values() if isinstance(getattr(each, "step", None), Step)]
+    """An instructor's own step takes the place of the lab's with the same number."""
+    found = _declared_in(lab.tests)
+    if lab.hidden:
+        found += [replace(each, hidden=True) for each in _declared_in(import_file(lab.hidden))]
+        found = list({each.number: each for each in found}.values())
     return sorted(found, key=lambda each: each.number)
+
+
+def _declared_in(module: ModuleType) -> list[Step]:
+    return [each.step for each in vars(module).values() if isinstance(getattr(each, "step", None), Step)]

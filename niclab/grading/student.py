@@ -75,7 +75,7 @@ class Student:
     def _job(self) -> dict[str, Any]:
         answer, stop = self._answer, self._stop
         if answer.language == "c":
-            program = [str(native.build(answer))]
+            program = [str(native.build(answer, self._nursery.workshop()))]
             if stop:
                 # The C counterpart of the class Transmitter is the function transmitter_new.
                 names = [f"{name.lower()}_new" if name[0].isupper() else name for name in stop.functions]
@@ -102,7 +102,10 @@ class Student:
         try:
             raw = self._serve_until_result(name)
         except EndedError:
-            crash = autopsy.crashed(self._answer, name, process.last_words(), self._output)
+            status = process.last_words()
+            if process.killed_by_others:
+                raise OSError("the process for your code was killed: is the machine out of memory?") from None
+            crash = autopsy.crashed(self._answer, name, status, self._output)
             crash.because = crash.because or self._bench.missing_barrier()
             raise crash from None
         except HungError as hung:

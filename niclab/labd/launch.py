@@ -8,13 +8,17 @@ import stat
 import subprocess
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from niclab.labd.spec import LabSpec
 from pydriver.errors import SetupError
 from pydriver.platforms.protocol import VERSION
+
+# While strangers' code is graded, this runs each lab's command in a sandbox, however a step asks for the lab.
+confined: ContextVar[Callable[[list[str], socket.socket], None] | None] = ContextVar("confined", default=None)
 
 
 def find_qemu() -> str:
@@ -73,8 +77,12 @@ def attach(spec: LabSpec, path: Path) -> socket.socket:
             listener.bind(str(path))
             listener.listen(128)
             connection.connect(str(path))
+        command = python_command("niclab.labd", str(listener.fileno()), qemu, spec.to_json())
+        if start := confined.get():
+            start(command, listener)
+            return connection.dup()
         started = subprocess.run(
-            python_command("niclab.labd", str(listener.fileno()), qemu, spec.to_json()),
+            command,
             pass_fds=[listener.fileno()],
             stdin=subprocess.DEVNULL,
             capture_output=True,

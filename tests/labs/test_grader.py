@@ -190,6 +190,17 @@ def test_a_fault_of_the_graders_is_not_a_zero(nursery, monkeypatch):
     assert result.score is None and report([result])["score"] is None and "needs QEMU" in str(result)
 
 
+def test_a_process_that_is_killed_is_not_a_zero(nursery):
+    result = step(nursery, in_tx_chain("import os; os.kill(os.getpid(), 9)"))
+    assert result.status == "not graded" and "out of memory" in result.fault
+
+
+def test_waiting_for_a_thread_that_works_is_not_sleeping(nursery, monkeypatch):
+    monkeypatch.setattr(process, "SLEEP_LIMIT", 0.3)
+    code = "import threading as t; w = t.Thread(target=exec, args=['while 1: 0']); w.start(); w.join()"
+    assert "still running" in step(nursery, in_tx_chain(code)).failure.saw
+
+
 def test_no_compiler_is_not_a_zero(nursery, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     assert step(nursery, C + "/* not built yet */", 1, "c").status == "not graded"
