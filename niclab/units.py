@@ -1,4 +1,4 @@
-"""Rates, counts and durations as people type them. What could be read in two ways is refused."""
+"""Rates, sizes, counts and durations as people type them. What could be read in two ways is refused."""
 
 import math
 import re
@@ -10,14 +10,17 @@ from pydriver.errors import DriverError
 # What a frame occupies on an Ethernet beyond its own bytes: preamble and delimiter 8, FCS 4, gap 12.
 WIRE_OVERHEAD = 24
 
+# The simple Internet mix: 64, 594 and 1,518 bytes with the FCS, as 7 to 4 to 1.
+IMIX = (60, 590, 60, 60, 590, 60, 1514, 60, 590, 60, 60, 590)
+
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}  # Nobody means milli here.
 _SECONDS = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
-_SECONDS |= {"h": 3600, "hour": 3600}
+_SECONDS |= {"h": 3600, "hour": 3600, "ns": 1e-9, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6}
 _PER_SECOND = r"(?:ps|/s|/sec|/second)"
 
 
 class UnitError(DriverError, ValueError):
-    """A rate, count or duration is misspelt or ambiguous."""
+    """A rate, size, count or duration is misspelt or ambiguous."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +44,12 @@ def wire_bits(frames: int, size: int) -> int:
     return 8 * (size + frames * WIRE_OVERHEAD)
 
 
-def parse_rate(text: str) -> Rate:
-    """Read `1.5Mpps`, `500 mbit/s`, `10 MB/s` or `2000`, which is frames a second."""
+def parse_rate(text: str, line_rate: float | None = None) -> Rate:
+    """Read `1.5Mpps`, `500 mbit/s`, `10 MB/s`, `2000` (frames a second), or `10%` of `line_rate` bit/s."""
     digits, unit = _split(text, "a rate, such as 10kpps or 500Mbit/s")
     prefix = unit[:1].lower() if unit[:1].lower() in _PREFIXES else ""
     unit = unit[len(prefix) :]
-    value = _number(digits, scaled=bool(prefix)) * _PREFIXES[prefix]
+    value = _number(digits, scaled=bool(prefix) or unit == "%") * _PREFIXES[prefix]
     if prefix and not unit:
         raise UnitError(f"{text!r} could be frames or bits. Write {text}pps or {text}bit/s.")
     if re.fullmatch(rf"|hz|/s|(?:p|f|pkts?|packets?|frames?){_PER_SECOND}", unit, re.I):
@@ -57,8 +60,12 @@ def parse_rate(text: str) -> Rate:
         return Rate(8 * value, in_bits=True)
     if unit.lower().startswith("b"):
         raise UnitError(f"{text!r} could be bits or bytes. Write bit/s or byte/s.")
-    if unit == "%":
-        raise UnitError(f"{text!r} needs a line rate, and a virtual cable has none. Write pps or bit/s.")
+    if unit == "%" and not prefix:
+        if value > 100:
+            raise UnitError(f"{text!r} is more than the line carries. Write 100% or less.")
+        if not line_rate:
+            raise UnitError(f"{text!r} needs a line rate, and a virtual cable has none. Write pps or bit/s.")
+        return Rate(value / 100 * line_rate, in_bits=True)
     raise UnitError(f"{text!r} has an unknown unit. Write pps or bit/s, as in 10kpps or 500Mbit/s.")
 
 
@@ -70,6 +77,21 @@ def parse_count(text: str) -> int:
         if value >= 1 and math.isclose(value, round(value), rel_tol=1e-15):
             return round(value)
     raise UnitError(f"{text!r} is not a whole number from 1 up, such as 1000 or 1M.")
+
+
+def parse_sizes(text: str) -> tuple[int, ...]:
+    """Read frame sizes in bytes: `60`, `1514 bytes`, a list such as `60,124,252`, or `imix`."""
+    text = unicodedata.normalize("NFKC", text).strip()
+    if text.lower() == "imix":
+        return IMIX
+    if grouped := re.search(r"(?<![0-9])([1-9])[,. ]([0-9]{3})(?![0-9])", text):
+        raise UnitError(f"{grouped[0]!r} could be one size or two. Write {grouped[1]}{grouped[2]}.")
+    if re.search(r"[0-9]\s*k", text, re.I):
+        raise UnitError(f"in {text!r}, k could be 1000 or 1024. Write the number of bytes.")
+    sizes = re.split(r"[,;\s]+", re.sub(r"(?<=[0-9])\s*(?:bytes?|b)\b", "", text, flags=re.I).strip(",; "))
+    if not all(re.fullmatch(r"[0-9]{1,9}", size) for size in sizes):
+        raise UnitError(f"{text!r} is not a size in bytes, such as 60, a list such as 60,124, or imix.")
+    return tuple(map(int, sizes))
 
 
 def parse_duration(text: str) -> float:
@@ -88,6 +110,14 @@ def with_prefix(value: float, unit: str) -> str:
         if value >= scale:
             return f"{value / scale:.2f} {prefix}{unit}"
     return f"{value:.0f} {unit}"
+
+
+def with_time_unit(nanoseconds: float) -> str:
+    """Write 5200 as `5.20 µs`."""
+    for unit, scale in [("s", 1e9), ("ms", 1e6), ("µs", 1e3)]:
+        if abs(nanoseconds) >= scale:
+            return f"{nanoseconds / scale:.2f} {unit}"
+    return f"{nanoseconds:.0f} ns"
 
 
 def _split(text: str, expected: str) -> tuple[str, str]:

@@ -4,7 +4,8 @@ import itertools
 
 import pytest
 
-from niclab.apps import Forwarder, Meter, Rate, Receiver, Sender, Transfer, numbered_frames, sender, transfer
+from niclab.apps import Forwarder, Meter, Rate, Receiver, Sender, Transfer, numbered_frames, transfer
+from niclab.traffic import pacer
 from pydriver import ClosedError, DeviceTimeoutError
 from pydriver.deadline import wait_until
 
@@ -98,7 +99,7 @@ def test_a_stopped_receiver_takes_what_has_arrived_and_a_counted_one_no_more(lab
 def test_the_schedule_neither_drifts_nor_bursts_and_follows_a_new_rate(lab, monkeypatch):
     class Clock:
         now = 100.0
-        monotonic = staticmethod(lambda: Clock.now)
+        monotonic_ns = staticmethod(lambda: Clock.now * 1e9)
 
     def sent_during(seconds, step):
         before = generator.taken
@@ -108,12 +109,12 @@ def test_the_schedule_neither_drifts_nor_bursts_and_follows_a_new_rate(lab, monk
                 generator.nic.flush()
         return generator.taken - before
 
-    monkeypatch.setattr(sender, "time", Clock)
+    monkeypatch.setattr(pacer, "time", Clock)
     generator = Sender(lab.open("a0"), numbered_frames(), rate=Rate(0.001))
     assert sent_during(10, step=1) == 1
     generator.rate = Rate(1000)
     assert sent_during(1.4, step=0.0014) == pytest.approx(1400, abs=2)
-    assert sent_during(60, step=60) == pytest.approx(1000 * sender.MAX_LAG, abs=2)
+    assert sent_during(60, step=60) == pytest.approx(1000 * pacer.MAX_LAG / 1e9, abs=2)
     generator.rate = Rate(84 * 8 * 500, in_bits=True)
     assert sent_during(1, step=0.001) == pytest.approx(500, abs=2)
 

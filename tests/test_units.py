@@ -1,6 +1,16 @@
 import pytest
 
-from niclab.units import Rate, UnitError, parse_count, parse_duration, parse_rate, with_prefix
+from niclab.units import (
+    IMIX,
+    Rate,
+    UnitError,
+    parse_count,
+    parse_duration,
+    parse_rate,
+    parse_sizes,
+    with_prefix,
+    with_time_unit,
+)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +54,13 @@ def test_counts_and_durations():
         (parse_rate, "-5", "not a rate"),
         (parse_rate, "nan", "not a rate"),
         (parse_rate, "1.2.3", "not a number"),
+        (parse_rate, "101 %", "more than the line"),
+        (parse_sizes, "1,500", "one size or two. Write 1500"),
+        (parse_sizes, "60, 1.500", "one size or two. Write 1500"),
+        (parse_sizes, "1.5kB", "1000 or 1024"),
+        (parse_sizes, "512 bits", "not a size"),
+        (parse_sizes, "60.5", "not a size"),
+        (parse_sizes, "", "not a size"),
         (parse_count, "1.000", "could be 1000 or 1"),
         (parse_count, "2.5", "whole number"),
         (parse_count, "0", "from 1 up"),
@@ -57,3 +74,19 @@ def test_what_is_unclear_is_refused(parse, text, message):
 
 def test_prefixes_are_written():
     assert [with_prefix(value, "pps") for value in (0, 999, 1.5e6)] == ["0 pps", "999 pps", "1.50 Mpps"]
+
+
+def test_a_share_of_the_line():
+    rates = {parse_rate(text, line_rate=1e10) for text in ["12.5%", "12,5 %", "12.500%"]}
+    assert rates == {Rate(1.25e9, in_bits=True)}
+
+
+def test_sizes():
+    assert {parse_sizes(text) for text in ["60", "60B", " 60 bytes "]} == {(60,)}
+    assert {parse_sizes(text) for text in ["60,124", "60, 124,", "60 124", "60B; 124B"]} == {(60, 124)}
+    assert parse_sizes("IMIX") == IMIX and [IMIX.count(size) for size in (60, 590, 1514)] == [7, 4, 1]
+
+
+def test_short_times():
+    assert [parse_duration(text) for text in ["2us", "2 µs", "2000ns"]] == pytest.approx([2e-6] * 3)
+    assert [with_time_unit(ns) for ns in (67.2, 5200, 2e9)] == ["67 ns", "5.20 µs", "2.00 s"]

@@ -49,7 +49,18 @@ class SequenceCheck:
         # MAC addresses and TTL are left out of the match, because a forwarder may change them.
         if not frame.startswith(_FLOW, _FLOW_AT) or len(frame) < _NUMBER_AT + _NUMBER.size:
             return
-        (number,) = _NUMBER.unpack_from(frame, _NUMBER_AT)
+        self.see_number(*_NUMBER.unpack_from(frame, _NUMBER_AT))
+
+    def see_run(self, first: int, count: int) -> None:
+        """See `count` consecutive numbers, at the cost of one if they are all new."""
+        for number in range(first, first + count):
+            self.see_number(number)
+            if self._expected == number + 1:
+                self.numbered += first + count - self._expected
+                self._expected = first + count
+                return
+
+    def see_number(self, number: int) -> None:
         if not self.numbered:
             self._lowest = self._expected = number
         self.numbered += 1

@@ -16,10 +16,11 @@ class Replay:
         # A file is read twice rather than kept in memory. A pipe can be read only once.
         self._records: Iterable[Record] = reader if path.is_file() else list(reader)
         self._sizes = range(MIN_FRAME, max_frame + 1)
-        self.frames = unfit = 0
+        self.frames = self.total_size = unfit = 0
         for record in self._records:
             if len(record.data) in self._sizes:
                 self.frames += 1
+                self.total_size += len(record.data)
             elif skip_unfit:
                 unfit += 1
             else:
@@ -37,5 +38,8 @@ class Replay:
             return f"{size}, and an Ethernet header alone has {MIN_FRAME}"
         return f"{size}, and the limit is {self._sizes[-1]} (segmentation offload makes such frames)"
 
+    def records(self) -> Iterator[Record]:
+        return (record for record in self._records if len(record.data) in self._sizes)
+
     def __iter__(self) -> Iterator[bytes]:
-        return (record.data for record in self._records if len(record.data) in self._sizes)
+        return (record.data for record in self.records())

@@ -4,11 +4,10 @@ import time
 from collections.abc import Iterable
 
 from niclab.apps.app import TICK, App
+from niclab.traffic.pacer import Pacer
 from niclab.units import Rate
 from pydriver import Nic, Packet
 from pydriver.nic import BATCH
-
-MAX_LAG = 0.1  # Seconds of its schedule that a late sender makes up. More would be one long burst.
 
 
 class Sender(App):
@@ -30,7 +29,8 @@ class Sender(App):
         self._next = next(self._frames, None)  # One ahead, so that the end is known without waiting for it.
         self._packets: list[Packet] = []
         self._scheduled_rate: Rate | None = None
-        self._due = 0.0  # When the next frame should leave.
+        self._pacer = Pacer()
+        self._due = 0.0  # When the next frame should leave, in the pacer's schedule.
 
     def step(self) -> bool:
         if not self._packets:
@@ -41,24 +41,24 @@ class Sender(App):
         return queued > 0
 
     def _fill_batch(self) -> None:
-        rate, now = self.rate, time.monotonic()
-        # Each frame's time follows from the one before, not from when we woke, so delays do not add up.
-        self._due = max(self._due, now - MAX_LAG) if rate and rate == self._scheduled_rate else now
-        self._scheduled_rate = rate
+        rate = self.rate
+        if rate != self._scheduled_rate:
+            self._scheduled_rate, self._pacer, self._due = rate, Pacer(), 0.0
+        now = self._pacer.position(self._due)
         for _ in range(self.room()):
             if self._next is None or self._due > now:
                 break
             self._packets.append(self.nic.pool.alloc(self._next))
             self.taken += 1
             if rate:
-                self._due += rate.interval(len(self._next))
+                self._due += 1e9 * rate.interval(len(self._next))
             self._next = next(self._frames, None)
 
     def held(self) -> list[Packet]:
         return self._packets
 
     def idle(self) -> None:
-        early = self._due - time.monotonic()
+        early = (self._due - self._pacer.position(self._due)) / 1e9
         if early > 0 and not self._packets and not self._exhausted():
             time.sleep(min(early, TICK))
         else:

@@ -1,0 +1,47 @@
+"""A traffic generator that is scripted in Python. docs/traffic.md is its manual."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from niclab.traffic.errors import TrafficError
+    from niclab.traffic.flows import Capture, Flow
+    from niclab.traffic.histogram import Histogram
+    from niclab.traffic.patterns import Bursts, Constant, Gaps, Poisson
+    from niclab.traffic.values import Random, Range
+
+from niclab.units import IMIX
+
+__all__ = [
+    "IMIX",
+    "Bursts",
+    "Capture",
+    "Constant",
+    "Flow",
+    "Gaps",
+    "Histogram",
+    "Poisson",
+    "Random",
+    "Range",
+    "TrafficError",
+]
+
+# These load on first use: they need NumPy, and `niclab pktgen`, which shares the pacer, does not.
+_MODULES = {
+    "errors": "TrafficError",
+    "flows": "Capture Flow",
+    "histogram": "Histogram",
+    "patterns": "Bursts Constant Gaps Poisson",
+    "values": "Random Range",
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,198 @@
+"""What to send: a template whose fields vary, or a capture file."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, islice, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from niclab.apps.replay import Replay
+from niclab.traffic import layout
+from niclab.traffic.errors import TrafficError
+from niclab.traffic.frames import Frames, Times
+from niclab.traffic.patterns import Constant, Gaps, Pattern, Shape, parse_pattern
+from niclab.traffic.template import Name, Template
+from niclab.traffic.values import Values, drawing
+from niclab.units import Rate, parse_rate, parse_sizes
+
+FIRST_STREAM = 0x4E00  # Streams count from here, so that the zeros at a stranger's end are no tag.
+
+
+class Source(ABC):
+    """The frames of one flow, from its first."""
+
+    @abstractmethod
+    def take(self, count: int) -> Frames:
+        """The next frames. Fewer than `count` are the last."""
+
+
+class Traffic(ABC):
+    """What flows and captures share: a rate, a pattern, and the transmit queue to use."""
+
+    numbered = False
+
+    def __init__(self, rate: Rate | str | None, pattern: Pattern | str, queue: int, seed: int) -> None:
+        if not isinstance(rate, Rate | str | None):
+            rate = Rate(rate)
+        self.rate, self.queue, self.seed = rate, queue, seed
+        self.pattern = parse_pattern(pattern) if isinstance(pattern, str) else pattern
+        self.rate_on(line_rate=1.0)  # A misspelt rate is refused here, where it was written.
+        if isinstance(self.pattern, Gaps) and rate:
+            raise TrafficError("gaps set the rate themselves: give the gaps or a rate, not both")
+        if not isinstance(self.pattern, Gaps | Constant) and not rate:
+            raise TrafficError(f"the pattern {self.pattern} needs a mean rate, such as 10kpps")
+
+    def rate_on(self, line_rate: float | None) -> Rate | None:
+        return parse_rate(self.rate, line_rate) if isinstance(self.rate, str) else self.rate
+
+    @property
+    def paced(self) -> bool:
+        return bool(self.rate) or isinstance(self.pattern, Gaps)
+
+    @property
+    @abstractmethod
+    def mean_size(self) -> float: ...
+
+    @abstractmethod
+    def source(self, stream: int = FIRST_STREAM) -> Source:
+        """Begin at the first frame. `stream` is what numbered frames are tagged with."""
+
+    def frames(self, count: int) -> list[bytes]:
+        """The first frames, to look at."""
+        return list(self.source().take(count))
+
+
+class Flow(Traffic):
+    """Frames made from a Scapy template. docs/traffic.md describes the arguments."""
+
+    def __init__(
+        self,
+        template: Any = None,
+        vary: Mapping[Any, Values] | None = None,
+        *,
+        size: int | Sequence[int] | str | None = None,
+        rate: Rate | str | None = None,
+        pattern: Pattern | str = "constant",
+        queue: int = 0,
+        numbered: bool = True,
+        seed: int = 1,
+    ) -> None:
+        super().__init__(rate, pattern, queue, seed)
+        self.numbered = numbered
+        self.packet = layout.checked(_plain_udp() if template is None else template)
+        self.vary: dict[Name, Values] = dict(vary or {})
+        sizes = np.ravel(np.array(parse_sizes(size) if isinstance(size, str) else size, object)).tolist()
+        if not sizes:
+            raise TrafficError("the list of sizes is empty")
+        distinct = list(dict.fromkeys(sizes))
+        self.templates = [Template(self.packet, each, list(self.vary), numbered) for each in distinct]
+        self.cycle = np.array([distinct.index(each) for each in sizes])  # Of indices into `templates`.
+        fields = zip(self.vary.items(), self.templates[0].places, strict=False)
+        self.draws = [drawing(values, str(name), place.bits) for (name, values), place in fields]
+
+    @property
+    def mean_size(self) -> float:
+        return float(np.mean([len(self.templates[index].frame) for index in self.cycle]))
+
+    def source(self, stream: int = FIRST_STREAM) -> Source:
+        return _Rendering(self, stream)
+
+
+def _plain_udp() -> Any:
+    from scapy.layers.inet import IP, UDP
+    from scapy.layers.l2 import Ether
+
+    # From the networks that RFC 2544 sets aside for tests, to the port that discards.
+    return Ether() / IP(src="198.18.0.2", dst="198.19.0.2") / UDP(sport=49184, dport=9)
+
+
+class _Rendering(Source):
+    def __init__(self, flow: Flow, stream: int) -> None:
+        self._flow, self._stream, self._next = flow, stream, 0
+        # A generator for each field, so that no value depends on how many frames are taken at a time.
+        self._randoms = [np.random.default_rng([flow.seed, 1 + index]) for index in range(len(flow.draws))]
+
+    def take(self, count: int) -> Frames:
+        flow, numbers = self._flow, np.arange(self._next, self._next + count)
+        if not count:
+            return Frames.blank(0, 0)
+        self._next += count
+        values = [draw(numbers, random) for draw, random in zip(flow.draws, self._randoms, strict=True)]
+        if flow.numbered:
+            values += [np.full(count, self._stream), numbers & 0xFFFFFFFF]
+        if len(flow.templates) == 1:
+            return flow.templates[0].render(count, values)
+        frames = Frames.blank(count, max(len(template.frame) for template in flow.templates))
+        chosen = flow.cycle[numbers % len(flow.cycle)]
+        for index in np.unique(chosen):
+            which = np.flatnonzero(chosen == index)
+            frames[which] = flow.templates[index].render(len(which), [value[which] for value in values])
+        return frames
+
+
+class Capture(Traffic):
+    """The frames of a capture file, at their own times divided by `speed`, or else at `rate`."""
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        speed: float = 1.0,
+        rate: Rate | str | None = None,
+        pattern: Pattern | str = "constant",
+        queue: int = 0,
+        skip_unfit: bool = False,
+        seed: int = 1,
+    ) -> None:
+        super().__init__(rate, pattern, queue, seed)
+        if not 0 < speed < np.inf:
+            raise TrafficError(f"a replay's speed is above zero, such as 2 for twice as fast, not {speed}")
+        if self.paced and speed != 1:
+            raise TrafficError("a speed scales the file's own times: give it or a rate, not both")
+        self.replay = Replay(Path(path), skip_unfit=skip_unfit)
+        if not self.paced:
+            self.pattern = _OwnTimes(self.replay, speed)
+
+    @property
+    def paced(self) -> bool:
+        return super().paced or isinstance(self.pattern, _OwnTimes)
+
+    @property
+    def mean_size(self) -> float:
+        return self.replay.total_size / max(self.replay.frames, 1)
+
+    def source(self, stream: int = FIRST_STREAM) -> Source:
+        return _Reading(iter(self.replay))
+
+
+class _Reading(Source):
+    def __init__(self, frames: Iterator[bytes]) -> None:
+        self._frames = frames
+
+    def take(self, count: int) -> Frames:
+        return Frames.of(list(islice(self._frames, count)))
+
+
+class _OwnTimes(Pattern):
+    def __init__(self, replay: Replay, speed: float) -> None:
+        self._replay, self._speed = replay, speed
+
+    def start(self, random: np.random.Generator) -> Shape:
+        gaps = self._gaps()
+
+        def shape(even: Times, wire: Times) -> Times:
+            return np.fromiter(islice(gaps, len(even)), np.float64) / self._speed
+
+        return shape
+
+    def _gaps(self) -> Iterator[int]:
+        # Times from several interfaces can run backwards. Such a frame follows the one before at once.
+        latest = accumulate((record.time_ns for record in self._replay.records()), max)
+        yield from (later - earlier for earlier, later in pairwise(latest))
+        yield 0
+
+    def __repr__(self) -> str:
+        return "the capture's own times"

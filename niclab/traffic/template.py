@@ -1,0 +1,134 @@
+"""A frame that Scapy built once, and the arithmetic that makes a block of different frames from it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from niclab.traffic.errors import TrafficError
+from niclab.traffic.frames import TAG, Frames, Numbers
+from niclab.traffic.layout import Checksum, Layout, Place, layers_of, name_of
+from pydriver.pool import MAX_FRAME
+
+MIN_SIZE = 60  # Ethernet's 64, less the FCS that a card adds.
+Name = str | tuple[int, int]
+
+
+class Piece(NamedTuple):
+    """As much of a field as one store can write."""
+
+    offset: int
+    width: int
+    shift: int  # From the value's lowest bit to the piece's. Negative if the field ends inside a byte.
+    mask: int  # The bits of the piece that are the field's.
+    whole: bool  # The value is the piece, just as it is.
+
+
+def _pieces(place: Place, borders: set[int]) -> list[Piece]:
+    """No piece crosses one of `borders`, so each lies wholly inside or outside what a checksum covers."""
+    pieces, offset, end = [], place.bytes.start, place.bytes.stop
+    while offset < end:
+        room = min(border for border in borders | {end} if border > offset) - offset
+        width = 4 if room >= 4 else min(room, 2)
+        shift = place.start + place.bits - 8 * (offset + width)
+        ones = (1 << place.bits) - 1
+        mask = (ones >> shift if shift >= 0 else ones << -shift) & ((1 << 8 * width) - 1)
+        pieces.append(Piece(offset, width, shift, mask, whole=mask == ones and not shift))
+        offset += width
+    return pieces
+
+
+class Template:
+    """One packet at one size, with the fields that will vary. If numbered, the tag's two come last."""
+
+    def __init__(self, packet: Any, size: int | None, names: Sequence[Name], numbered: bool) -> None:
+        layout = Layout(_resized(packet, size, numbered))
+        self.frame = layout.frame
+        self.places = [layout.find(name) for name in names]
+        labels = [str(name) for name in names]
+        if numbered:
+            tag = 8 * (len(self.frame) - TAG.itemsize)
+            self.places += [Place(tag, 16), Place(tag + 16, 32)]
+            labels += ["the sequence number"] * 2
+        _refuse_overlaps(self.places, labels)
+        varied = {offset for place in self.places for offset in place.bytes}
+        # A checksum that the script itself varies is the script's business.
+        self._checksums = [each for each in layout.checksums() if each.offset not in varied]
+        for checksum in self._checksums:
+            for place, label in zip(self.places, labels, strict=True):
+                if not checksum.known and any(map(checksum.includes, place.bytes)):
+                    fix = "vary another field" if label in map(str, names) else "give numbered=False"
+                    raise TrafficError(
+                        f"{label} would change a checksum of {checksum.layer} that the generator cannot "
+                        f"work out: {fix}"
+                    )
+        parts = [part for checksum in self._checksums for part in checksum.covers]
+        borders = {border for part in parts for border in (part.start, part.stop)}
+        self._pieces = [_pieces(place, borders) for place in self.places]
+
+    def render(self, count: int, values: Sequence[Numbers]) -> Frames:
+        """`count` frames, given an array of values for each field."""
+        size = len(self.frame)
+        rows = np.frombuffer(bytearray(self.frame) * count, np.uint8).reshape(count, size)
+        frames = Frames(rows, np.full(count, size, np.uint16))
+        written: list[tuple[int, int, Numbers]] = []
+        for pieces, value in zip(self._pieces, values, strict=True):
+            for offset, width, shift, mask, whole in pieces:
+                bits = value if whole else (value >> shift if shift >= 0 else value << -shift) & mask
+                bits = bits.astype(np.int64, copy=False)
+                column = _column(frames, offset, width)
+                column[:] = bits if mask + 1 == 1 << 8 * width else column.astype(np.int64) & ~mask | bits
+                written.append((offset, width, bits - (self._read(offset, width) & mask)))
+        for checksum in self._checksums:
+            if changes := [change for change in written if checksum.includes(change[0])]:
+                updated = self._update(checksum, changes, frames)
+                _column(frames, checksum.offset, 2)[:] = updated
+                if any(outer.includes(checksum.offset) for outer in self._checksums if outer != checksum):
+                    written.append((checksum.offset, 2, updated - self._read(checksum.offset, 2)))
+        return frames
+
+    def _read(self, offset: int, width: int) -> int:
+        return int.from_bytes(self.frame[offset : offset + width])
+
+    def _update(self, checksum: Checksum, changes: list[tuple[int, int, Numbers]], frames: Frames) -> Numbers:
+        """RFC 1624: a checksum falls by as much as the words under it grew, modulo 0xffff."""
+        total: Any = self._read(checksum.offset, 2)
+        for offset, width, growth in changes:
+            # 2**16 is 1 in this arithmetic, so all that matters is whether a piece ends in mid-word.
+            total = total - (growth << 8 if (offset + width) % 2 else growth)
+        updated: Numbers = total - total // 0xFFFF * 0xFFFF
+        # 0 and 0xffff are the same number. In UDP 0 means no checksum, and zeros alone do not add up.
+        if checksum.layer == "UDP":
+            updated[updated == 0] = 0xFFFF
+        elif checksum.layer == "ICMP":
+            _column(frames, checksum.offset, 2)[:] = 0
+            updated[~frames.rows[:, checksum.covers[0].start :].any(axis=1)] = 0xFFFF
+        return updated
+
+
+def _column(frames: Frames, offset: int, width: int) -> Numbers:
+    """The big-endian number at one offset of every frame, to read or to assign."""
+    return np.ndarray(len(frames), f">u{width}", frames.rows.data, offset, frames.rows.strides[:1])
+
+
+def _resized(packet: Any, size: int | None, numbered: bool) -> Any:
+    """The payload is lengthened with zeros, so that no length field of the packet lies."""
+    length = len(bytes(packet))
+    least = max(MIN_SIZE, length + TAG.itemsize * numbered)
+    size = least if size is None else size
+    if not least <= size <= MAX_FRAME:
+        kinds = "/".join(map(name_of, layers_of(packet)))
+        tag = f" and {TAG.itemsize} for a sequence number" if numbered else ""
+        raise TrafficError(
+            f"a frame of {kinds} ({length} bytes{tag}) has {least} to {MAX_FRAME} bytes without its FCS, "
+            f"not {size}"
+        )
+    return packet / bytes(size - length) if size > length else packet
+
+
+def _refuse_overlaps(places: list[Place], labels: list[str]) -> None:
+    ordered = sorted(zip(places, labels, strict=True))
+    for (place, label), (following, other) in pairwise(ordered):
+        if place.start + place.bits > following.start:
+            raise TrafficError(f"{label} and {other} share bits of the frame: vary only one of them")
