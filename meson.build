@@ -2,7 +2,24 @@ project('niclab', 'c', 'cython', meson_version: '>=1.3')
 
 python = import('python').find_installation(pure: false)
 
-python.extension_module('primitives', 'pydriver/primitives.pyx', install: true, subdir: 'pydriver')
+# The Cython modules. Any may cimport any other. Meson needs their last names to differ.
+compiled = [
+  'pydriver/primitives',
+  'pydriver/pool',
+  'pydriver/batch',
+  'pydriver/paths',
+  'pydriver/virtio/virtio_paths',
+]
+fs = import('fs')
+foreach module : compiled
+  python.extension_module(
+    fs.name(module),
+    module + '.pyx',
+    cython_args: ['-I', meson.project_source_root()],
+    install: true,
+    subdir: fs.parent(module),
+  )
+endforeach
 
 foreach package : ['pydriver', 'niclab']
   install_subdir(package, install_dir: python.get_install_dir(), exclude_directories: ['__pycache__'])
@@ -10,7 +27,7 @@ endforeach
 
 # A wheel carries these as data, where niclab/resources.py finds them. The C driver is built when first used.
 foreach folder : ['notebooks', 'labs', 'cdriver']
-  if import('fs').is_dir(folder)
+  if fs.is_dir(folder)
     install_subdir(
       folder,
       install_dir: python.get_install_dir() / 'niclab/data',

@@ -73,8 +73,19 @@ class Lab:
         """The process that has a port open, if any."""
         return self.platform.holder(name)
 
-    def open(self, name: str, *, ring_size: int | None = None, mode: Mode = "poll", queues: int = 1) -> Nic:
-        """Take a port and bring it up with the kit's driver."""
+    def open(
+        self,
+        name: str,
+        *,
+        ring_size: int | None = None,
+        mode: Mode = "poll",
+        queues: int = 1,
+        driver: str = "python",
+    ) -> Nic:
+        """Take a port and bring it up with the kit's driver: "python" to step through, "cython" for speed."""
+        if driver not in ("python", "cython"):
+            hint = ": the C driver runs in a process of its own, so use niclab.cdriver" * (driver == "c")
+            raise ValueError(f"driver is python or cython, not {driver!r}{hint}")
         device = self.device(name)
         try:
             card = cards.identify(name, device.id)
@@ -86,7 +97,10 @@ class Lab:
                 if not card.several_queues:
                     raise unsupported(name, Extra.RSS)
                 options["queues"] = queues
-            self._opened[name] = nic = card.driver(device, ring_size=ring_size, mode=mode, **options)
+            make = card.driver if driver == "python" else card.compiled_driver
+            if make is None:
+                raise PortError(f'the {card.name} has no compiled driver: open {name} with driver="python"')
+            self._opened[name] = nic = make(device, ring_size=ring_size, mode=mode, **options)
         except BaseException:
             device.close()
             raise

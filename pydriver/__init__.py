@@ -3,6 +3,7 @@
 What this module and `pydriver.virtio` list in `__all__` is the public interface (see docs/api.md).
 """
 
+from pydriver.batch import Batch
 from pydriver.deadline import wait_until
 from pydriver.device import Device
 from pydriver.diagnosis import Diagnosis, Finding
@@ -25,12 +26,14 @@ from pydriver.extras import Counters, Details, Extra, Mark
 from pydriver.interrupts import Idler
 from pydriver.iommu import Fault
 from pydriver.nic import Nic
+from pydriver.paths import RxPath, TxPath
 from pydriver.pool import Packet, Pool
 from pydriver.primitives import Memory, Region, full_barrier, read_barrier, write_barrier
 from pydriver.trace import Trace
 
 __all__ = [
     "AccessError",
+    "Batch",
     "ClosedError",
     "Counters",
     "Details",
@@ -55,8 +58,10 @@ __all__ = [
     "PortBusyError",
     "PortError",
     "Region",
+    "RxPath",
     "SetupError",
     "Trace",
+    "TxPath",
     "UnsupportedError",
     "full_barrier",
     "read_barrier",

@@ -24,6 +24,7 @@ class Card:
     rings: Callable[[Device], list[Placement]]  # where its rings are, according to the card
     reset: Callable[[Device], None]  # makes it forget every address that it was given
     driver: Callable[..., Nic] | None = None
+    compiled_driver: Callable[..., Nic] | None = None  # the same, with receive and transmit in Cython
     several_queues: bool = False  # its driver takes `queues`
     obeys_iommu: Callable[[Device], bool] = lambda device: True  # a real card has no choice
 

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self, get_args
 
 from pydriver import interrupts
@@ -16,6 +17,7 @@ from pydriver.deadline import DEVICE_TIMEOUT, poll_until, wait_until
 from pydriver.device import Device
 from pydriver.errors import DeviceTimeoutError, DriverError
 from pydriver.extras import Extras
+from pydriver.paths import InterpretedRx, InterpretedTx, RxPath, TxPath
 from pydriver.pool import MAX_FRAME, Frame, Packet, check_length, frame_list
 from pydriver.registers import Registers
 
@@ -64,6 +66,7 @@ def mac_bytes(address: str) -> bytes:
 class Nic(Extras, ABC):
     """One open port. Like a queue in a kernel driver, it is driven by one thread at a time."""
 
+    driver = "python"
     max_frame = MAX_FRAME
     regs: Registers
 
@@ -124,6 +127,27 @@ class Nic(Extras, ABC):
     @promiscuous.setter
     @abstractmethod
     def promiscuous(self, on: bool) -> None: ...
+
+    # A batch at a time
+
+    @cached_property
+    def _paths(self) -> tuple[RxPath, TxPath]:
+        return InterpretedRx(self), InterpretedTx(self)
+
+    def rx_path(self, queue: int = 0) -> RxPath:
+        """What receives into a `Batch`, from Python or from compiled code."""
+        return self._queue(queue)._paths[0]
+
+    def tx_path(self, queue: int = 0) -> TxPath:
+        """What sends from a `Batch`."""
+        return self._queue(queue)._paths[1]
+
+    def _queue(self, number: int) -> Nic:
+        if not 0 <= number < len(self.queues):
+            raise ValueError(
+                f"{self.name} has no queue {number}: it was opened with queues={len(self.queues)}"
+            )
+        return self.queues[number]
 
     # The simple interface, which copies
 

@@ -1,8 +1,8 @@
 # cython: language_level=3, auto_pickle=False
 """What a driver needs and Python cannot say: volatile accesses of an exact width, and memory barriers.
 
-This is the only code in the driver that touches a raw pointer. It checks every access first and never
-exports a buffer, so no mistake made in Python can reach memory that is not mapped.
+It checks every access first and never exports a buffer, so no mistake made in Python can reach memory that
+is not mapped. `primitives.pxd` has the accesses and barriers themselves, which compiled code shares.
 """
 
 cimport cython
@@ -10,56 +10,12 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.errno cimport errno
 from libc.stdint cimport UINT64_MAX, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
-from posix.mman cimport MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, mmap, munmap
+from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE
+from posix.mman cimport mmap, munmap
 
 import os
 
 from pydriver.errors import AccessError, ClosedError
-
-cdef extern from *:
-    """
-    #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-    #error "PCI and VirtIO are little-endian, and this driver does not swap bytes"
-    #endif
-
-    /* volatile makes the compiler emit exactly one access of the type's width. */
-    static inline uint64_t volatile_load(const void *p, int width) {
-        switch (width) {
-        case 1: return *(const volatile uint8_t *)p;
-        case 2: return *(const volatile uint16_t *)p;
-        case 4: return *(const volatile uint32_t *)p;
-        default: return *(const volatile uint64_t *)p;
-        }
-    }
-
-    static inline void volatile_store(void *p, int width, uint64_t value) {
-        switch (width) {
-        case 1: *(volatile uint8_t *)p = (uint8_t)value; break;
-        case 2: *(volatile uint16_t *)p = (uint16_t)value; break;
-        case 4: *(volatile uint32_t *)p = (uint32_t)value; break;
-        default: *(volatile uint64_t *)p = value; break;
-        }
-    }
-
-    #if defined(__x86_64__)
-    /* x86 keeps loads in order and stores in order. Only a load can overtake an earlier store. */
-    #define READ_FENCE() __asm__ volatile("" ::: "memory")
-    #define WRITE_FENCE() __asm__ volatile("" ::: "memory")
-    #define FULL_FENCE() __asm__ volatile("mfence" ::: "memory")
-    #elif defined(__aarch64__)
-    /* A device sits in the outer shareable domain, which C11's fences (dmb ish) do not reach. */
-    #define READ_FENCE() __asm__ volatile("dmb oshld" ::: "memory")
-    #define WRITE_FENCE() __asm__ volatile("dmb oshst" ::: "memory")
-    #define FULL_FENCE() __asm__ volatile("dmb osh" ::: "memory")
-    #else
-    #error "niclab has memory barriers for x86-64 and arm64 only"
-    #endif
-    """
-    uint64_t volatile_load(const void *p, int width)
-    void volatile_store(void *p, int width, uint64_t value)
-    void READ_FENCE()
-    void WRITE_FENCE()
-    void FULL_FENCE()
 
 
 # Empty unless a trace is being recorded, so that tracing costs one test when it is off.
@@ -100,21 +56,13 @@ cdef class Region:
     A subclass says how an access reaches the device, in `_load` and `_store`.
     """
 
-    cdef readonly str space       # "config", "bar0" to "bar5", or "dma"
-    cdef readonly Py_ssize_t size
-    cdef readonly object owner    # whose accesses these are in a trace; None keeps them out of it
-    cdef readonly int max_width
-    cdef Region parent            # closing a region also closes the parts cut from it
-    cdef int skew                 # how far a part starts past a multiple of 8
-    cdef str closed_because
-    cdef public str write_refusal  # why a write must fail, as it must on a device that is only watched
-
     def __init__(self, str space not None, Py_ssize_t size, owner=None, int max_width=4):
         if self.space is not None or isinstance(self, Memory):
             raise TypeError("a region is initialised once, and memory only by mapping it")
         self.space, self.size, self.owner, self.max_width = space, size, owner, max_width
 
-    cdef inline str why_closed(self):
+    @cython.final
+    cdef str why_closed(self):
         cdef Region region = self
         while region is not None:
             if region.closed_because is not None:
@@ -122,7 +70,8 @@ cdef class Region:
             region = region.parent
         return None
 
-    cdef inline int check_range(self, Py_ssize_t offset, Py_ssize_t length) except -1:
+    @cython.final
+    cdef int check_range(self, Py_ssize_t offset, Py_ssize_t length) except -1:
         reason = self.why_closed()
         if reason is not None:
             raise ClosedError(f"{self.space} cannot be used: {reason}")
@@ -133,7 +82,8 @@ cdef class Region:
             )
         return 0
 
-    cdef inline int check(self, Py_ssize_t offset, int width) except -1:
+    @cython.final
+    cdef int check(self, Py_ssize_t offset, int width) except -1:
         if width not in (1, 2, 4, 8) or width > self.max_width:
             widths = "1, 2, 4 or 8" if self.max_width == 8 else "1, 2 or 4"
             raise AccessError(f"an access to {self.space} is {widths} bytes wide, not {width}")
@@ -145,7 +95,8 @@ cdef class Region:
             )
         return 0
 
-    cdef inline int check_writable(self) except -1:
+    @cython.final
+    cdef int check_writable(self) except -1:
         if self.write_refusal is not None:
             raise AccessError(f"{self.space} cannot be written: {self.write_refusal}")
         return 0
@@ -157,14 +108,16 @@ cdef class Region:
         self._store(offset, width, value)
         return 0
 
-    cdef inline object checked_read(self, Py_ssize_t offset, int width):
+    @cython.final
+    cdef object checked_read(self, Py_ssize_t offset, int width):
         self.check(offset, width)
         value = self.load(offset, width)
         if _observers and self.owner is not None:
             report("read", self, offset, width, value)
         return value
 
-    cdef inline int checked_write(self, Py_ssize_t offset, int width, value, str name) except -1:
+    @cython.final
+    cdef int checked_write(self, Py_ssize_t offset, int width, value, str name) except -1:
         cdef uint64_t bits = 0
         cdef bint fits
         if not isinstance(value, int):
@@ -223,11 +176,6 @@ cdef class Region:
 cdef class Memory(Region):
     """A region that is mapped into this process: a memory BAR, or memory that a card reaches by DMA."""
 
-    cdef uint8_t *start
-    cdef bint owns_mapping
-    cdef bint silent
-    cdef public uint64_t device_address  # what a card must be told to reach the first byte
-
     def __init__(self):
         raise TypeError("memory comes from lab.alloc_dma(size) or device.bar(index)")
 
@@ -264,29 +212,33 @@ cdef class Memory(Region):
     @property
     def answers(self):
         """A platform clears this while a BAR must not be touched. Reads give all ones, as on a bus."""
-        return not self.is_silent()
+        return not is_silent(self)
 
     @answers.setter
     def answers(self, bint value):
         self.silent = not value
 
-    cdef inline bint is_silent(self) noexcept:
-        cdef Memory memory = self
-        while memory.parent is not None and not memory.silent:
-            memory = <Memory>memory.parent
-        return memory.silent
+    cdef Memory pin(self):
+        """Keep the addresses valid while the result lives, for code that cannot check before each access."""
+        self.check_range(0, 0)
+        cdef Memory whole = self
+        while whole.parent is not None:
+            whole = <Memory>whole.parent
+        whole.pinned = True
+        return whole
 
     cdef uint64_t load(self, Py_ssize_t offset, int width) except? 0:
-        if self.is_silent():
+        if is_silent(self):
             return UINT64_MAX >> (64 - 8 * width)
         return volatile_load(self.start + offset, width)
 
     cdef int store(self, Py_ssize_t offset, int width, uint64_t value) except -1:
-        if not self.is_silent():
+        if not is_silent(self):
             volatile_store(self.start + offset, width, value)
         return 0
 
-    cdef inline int check_copy(self, Py_ssize_t offset, Py_ssize_t length) except -1:
+    @cython.final
+    cdef int check_copy(self, Py_ssize_t offset, Py_ssize_t length) except -1:
         if self.space != "dma":
             raise AccessError(f"a copy picks its own widths, so use read() and write() on {self.space}")
         return self.check_range(offset, length)
@@ -307,15 +259,16 @@ cdef class Memory(Region):
 
     def close(self, str reason="it was closed"):
         Region.close(self, reason)
-        self.unmap()
-
-    cdef void unmap(self) noexcept:
-        if self.owns_mapping:
+        if self.owns_mapping and self.pinned:
+            # Another thread may be in the middle of a batch. It finds blank pages that nobody shares.
+            mmap(self.start, self.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_FIXED, -1, 0)
+        elif self.owns_mapping:
             self.owns_mapping = False
             munmap(self.start, self.size)
 
     def __dealloc__(self):
-        self.unmap()
+        if self.owns_mapping:
+            munmap(self.start, self.size)
 
     def __repr__(self):
         if self.space != "dma" or self.closed:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from niclab import cdriver
@@ -12,7 +13,11 @@ from pydriver.nic import Mode
 
 End = Nic | cdriver.Port
 Driver = Callable[..., End]  # called as `lab.open` is, with the lab first
-DRIVERS: dict[str, Driver] = {"python": Lab.open, "c": cdriver.open_port}
+DRIVERS: dict[str, Driver] = {
+    "python": Lab.open,
+    "cython": partial(Lab.open, driver="cython"),
+    "c": cdriver.open_port,
+}
 
 PATIENCE = 20.0  # for what must happen; an emulated VM on a busy machine needs some of it
 QUIET = 0.1  # for what must not

@@ -34,7 +34,7 @@ def put_up(solutions: str, answers: list[str], refuse: Callable[[str], NoReturn]
     for module_name, names in OFF_LIMITS.items():
         for name in names:
             original = getattr(modules[module_name], name)
-            if inspect.isclass(original):
+            if inspect.isclass(original) and module_name != "pydriver.pool":  # a compiled class is sealed
                 for method, _ in inspect.getmembers(original, inspect.isfunction):
                     setattr(original, method, stand_in(name))
             else:

@@ -1,6 +1,7 @@
 """VirtIO-net. Read `net.py` first, then `queue.py`; the rest says where things are."""
 
 from pydriver.cards import Card
+from pydriver.virtio.compiled import CompiledVirtioNet
 from pydriver.virtio.net import VirtioNet
 from pydriver.virtio.registers import Feature, Status
 from pydriver.virtio.rings import (
@@ -40,5 +41,6 @@ CARD = Card(
     rings=lambda device: find_transport(device).peek_rings(),
     reset=lambda device: find_transport(device).reset(),
     driver=VirtioNet,
+    compiled_driver=CompiledVirtioNet,
     obeys_iommu=lambda device: bool(find_transport(device).offered_features() & Feature.ACCESS_PLATFORM),
 )

@@ -11,7 +11,7 @@ from bench import memory
 
 from pydriver import AccessError, ClosedError, Memory, Region
 
-SOURCE = Path(__file__).parents[2] / "pydriver/primitives.pyx"
+SOURCE = Path(__file__).parents[2] / "pydriver/primitives.pxd"
 
 
 class Counting(Region):
@@ -113,9 +113,9 @@ def test_no_mistake_in_python_crashes_the_interpreter(seed):
 
 
 def instructions(target, body):
-    """What clang makes of a function that uses the C in primitives.pyx."""
+    """What clang makes of a function that uses the C in primitives.pxd."""
     inline_c = textwrap.dedent(
-        re.search(r'cdef extern from \*:\n    """(.*?)"""', SOURCE.read_text(), re.S)[1]
+        re.search(r'cdef extern from \* nogil:\n    """(.*?)"""', SOURCE.read_text(), re.S)[1]
     )
     program = f"#include <stdint.h>\n{inline_c}\nvoid f(void *p, uint64_t v) {{ {body} }}"
     command = ["clang", f"--target={target}-linux-gnu", "-ffreestanding", "-O2", "-S", "-xc", "-o-", "-"]

@@ -1,0 +1,31 @@
+from collections.abc import Sequence
+
+from pydriver.batch import Batch
+from pydriver.nic import Nic
+from pydriver.pool import Packet, Pool
+
+class Path:
+    pool: Pool
+    name: str
+    packets: int
+    bytes: int
+    errors: int
+    doorbells: int
+    def close(self, reason: str) -> None: ...
+
+class RxPath(Path):
+    def receive(self, batch: Batch, limit: int | None = None) -> int: ...
+    def receive_packets(self, limit: int) -> list[Packet]: ...
+    def ready(self) -> bool: ...
+
+class TxPath(Path):
+    marks: int
+    def send(self, batch: Batch, limit: int | None = None) -> int: ...
+    def reclaim(self) -> int: ...
+    def send_packets(self, packets: Sequence[Packet], marks: Sequence[int] | None = None) -> int: ...
+
+class InterpretedRx(RxPath):
+    def __init__(self, nic: Nic) -> None: ...
+
+class InterpretedTx(TxPath):
+    def __init__(self, nic: Nic) -> None: ...
