@@ -19,6 +19,7 @@ regs.device_status.DRIVER  # a field of what was read
 regs.device_status |= Status.DRIVER_OK  # one read and one write
 regs["queue_size"].peek(1)  # a look at bank 1, which leaves the selector and every trace as they were
 regs.isr_status.read()  # a read with a side effect is never made by an attribute alone
+regs.rdt[3]  # one of an array; its handle is regs["rdt[3]"]
 ```
 
 Offsets count from the start of their block. All values are little-endian."""
@@ -33,6 +34,8 @@ def meaning(register: Register, shape: Shape) -> str:
     notes = [register.doc]
     if register.fields.declared:
         notes.append(f"Bits: {fields_name(register.fields)}")
+    if register.count:
+        notes.append(f"There are {register.count}, {register.stride or register.width} bytes apart")
     if register.banked_by:
         notes.append(f"Banked by `{register.banked_by}`")
     if register.spec != shape.spec:
@@ -58,10 +61,11 @@ def sections() -> Iterator[str]:
         yield f"{inspect.getdoc(shape)} ({shape.spec})"
         in_memory = issubclass(shape, Struct)
         rows = [
-            [f"{each.offset:#04x}", size(each), f"`{name}`"]
+            [f"{each.offset:#04x}", size(each), f"`{name.replace('[0]', '[n]')}`"]
             + ([] if in_memory else [each.access.value])
             + [meaning(each, shape)]
             for name, each in shape.declared.items()
+            if not each.index
         ]
         yield table(f"offset bytes name {'' if in_memory else 'access'} meaning", rows)
         for fields in (each.fields for each in shape.declared.values()):

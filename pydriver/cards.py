@@ -26,14 +26,20 @@ class Card:
     driver: Callable[..., Nic] | None = None
     compiled_driver: Callable[..., Nic] | None = None  # the same, with receive and transmit in Cython
     several_queues: bool = False  # its driver takes `queues`
+    untried: bool = False  # its driver has run neither on it nor on a model of it
     obeys_iommu: Callable[[Device], bool] = lambda device: True  # a real card has no choice
 
 
 @cache
 def known() -> tuple[Card, ...]:
-    from pydriver import e1000, edu, virtio  # here, because the drivers stand on modules that import this
+    from pydriver import (  # here, because the drivers stand on modules that import this
+        e1000,
+        edu,
+        ixgbe,
+        virtio,
+    )
 
-    return virtio.CARD, edu.CARD, e1000.CARD
+    return virtio.CARD, ixgbe.CARD, ixgbe.RELATIVES, edu.CARD, e1000.CARD
 
 
 def identify(name: str, pci_id: tuple[int, int]) -> Card:

@@ -6,6 +6,7 @@ declarations. Nothing here touches a device: `registers.py` does that.
 
 from __future__ import annotations
 
+import copy
 import difflib
 import enum
 from collections.abc import Iterable, Mapping
@@ -22,14 +23,19 @@ class Access(enum.Enum):
     WO = "write-only"
     RC = "clear-on-read"
     W1C = "write-1-to-clear"
+    LATCH = "latching"  # read-only, and a read changes what another register will give
+
+    @property
+    def read_has_effect(self) -> bool:
+        return self in (Access.RC, Access.LATCH)
 
     @property
     def safe_to_look_at(self) -> bool:
-        return self not in (Access.WO, Access.RC)
+        return self is not Access.WO and not self.read_has_effect
 
     @property
     def writable(self) -> bool:
-        return self not in (Access.RO, Access.RC)
+        return self is not Access.RO and not self.read_has_effect
 
 
 def no_such(what: str, name: str, known: Iterable[str]) -> AttributeError:
@@ -47,11 +53,12 @@ class Field(int):
     high: int
     low: int
     doc: str
+    decimal: bool  # it holds a length or a number, and not a pattern of bits
 
-    def __new__(cls, bits: int | tuple[int, int], doc: str) -> Field:
+    def __new__(cls, bits: int | tuple[int, int], doc: str, *, decimal: bool = False) -> Field:
         high, low = (bits, bits) if isinstance(bits, int) else bits
         self = super().__new__(cls, (1 << high + 1) - (1 << low))
-        self.high, self.low, self.doc = high, low, doc
+        self.high, self.low, self.doc, self.decimal = high, low, doc, decimal
         return self
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -80,7 +87,7 @@ class Fields:
     def names(cls, value: int) -> str:
         """Spell out a value, as in `ACKNOWLEDGE | DRIVER`. Bits without a name are given by number."""
         words = [
-            name if each.high == each.low else f"{name}={each.extract(value):#x}"
+            name if each.high == each.low else f"{name}={each.extract(value):{'d' if each.decimal else '#x'}}"
             for name, each in cls.declared.items()
             if value & each
         ]
@@ -103,10 +110,23 @@ class Register:
     banked_by: str | None = None  # the selector that decides which copy an access reaches
     window: bool = False  # the banks are consecutive slices of one long value, which `fields` describes
     places_rings: bool = False  # a write tells the device where rings are, so a trace must look again
+    count: int = 0  # of an array, whose elements are named as in `rdt[3]`
+    stride: int = 0  # from one element to the next, if they are not neighbours
     name: str = field(init=False, default="")
+    index: int = field(init=False, default=0)  # of an element in its array
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
+
+    def elements(self) -> list[Register]:
+        """The registers that this declaration stands for: those of an array, or just itself."""
+        elements = []
+        for index in range(self.count):
+            element = copy.copy(self)
+            element.name, element.index = f"{self.name}[{index}]", index
+            element.offset += index * (self.stride or self.width)
+            elements.append(element)
+        return elements or [self]
 
     @property
     def accesses(self) -> list[tuple[int, int]]:
@@ -121,7 +141,7 @@ class Register:
         shown = {}
         for name, each in self.fields.declared.items():
             if first <= each.low < first + bits:
-                shown[name] = Field((each.high - first, each.low - first), each.doc)
+                shown[name] = Field((each.high - first, each.low - first), each.doc, decimal=each.decimal)
                 shown[name].name = name
         return shown
 
@@ -207,6 +227,7 @@ class Shape(type):
     spec: str
     declared: dict[str, Register]
     size: int
+    _by_byte: dict[int, Register]
 
     def __new__(
         cls, name: str, bases: tuple[type, ...], body: dict[str, Any], layout: str = "", spec: str = ""
@@ -214,17 +235,23 @@ class Shape(type):
         # With no instance dictionary, assigning to a misspelt member fails instead of making a new one.
         shape = super().__new__(cls, name, bases, {"__slots__": (), **body})
         found = {key: each.register if isinstance(each, Member) else each for key, each in body.items()}
-        shape.declared = {key: each for key, each in found.items() if isinstance(each, Register)}
+        registers = [each for each in found.values() if isinstance(each, Register)]
+        shape.declared = {element.name: element for each in registers for element in each.elements()}
         shape.layout, shape.spec = layout, spec
         shape.size = max((each.offset + each.width for each in shape.declared.values()), default=0)
         for register in shape.declared.values():
             register.spec = register.spec or spec
+        shape._by_byte = {  # where two share a byte, the first
+            byte: each
+            for each in reversed(shape.declared.values())
+            for byte in range(each.offset, each.offset + each.width)
+        }
         if layout:
             Shape.known[layout] = shape
         return shape
 
     def register_at(cls, offset: int) -> Register | None:
-        return next((r for r in cls.declared.values() if r.offset <= offset < r.offset + r.width), None)
+        return cls._by_byte.get(offset)
 
 
 class Block(metaclass=Shape):
@@ -264,3 +291,8 @@ class Placement:
     @property
     def size(self) -> int:
         return self.shape.size * self.count
+
+    @property
+    def is_pointer(self) -> bool:
+        """Whether it is the head or tail register of a ring."""
+        return self.space != "dma" and self.name.endswith((".head", ".tail"))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydriver.errors import UnsupportedError
 
 if TYPE_CHECKING:
+    from pydriver.ixgbe.rss import Rss
+    from pydriver.ixgbe.timestamps import Clock
     from pydriver.pool import Packet
 
 
@@ -98,12 +100,12 @@ class Extras:
         raise unsupported(self.name, Extra.COUNTERS)
 
     @property
-    def clock(self) -> Any:
+    def clock(self) -> Clock:
         """The card's IEEE 1588 clock. The first use starts it."""
         raise unsupported(self.name, Extra.CLOCK)
 
     @property
-    def rss(self) -> Any:
+    def rss(self) -> Rss:
         raise unsupported(self.name, Extra.RSS)
 
     @property

@@ -70,7 +70,8 @@ class _Recorder:
         self._add(
             kind, port=device.name, space=space, offset=offset, width=width, value=value, **self._caller()
         )
-        if kind == "write" and (space == "config" or self._places_rings(device, space, offset)):
+        # Reads count too, since a card may enable a queue only some time after the write that asks for it.
+        if (kind, space) == ("write", "config") or self._places_rings(device, space, offset):
             self.survey(device)
 
     def _places_rings(self, device: Device, space: str, offset: int) -> bool:
@@ -93,7 +94,6 @@ class _Recorder:
         for each in placements:
             if each in self._placed.get(device, ()):
                 continue
-            memory = self._platform.dma.find(each.offset, each.size) if each.space == "dma" else None
             self._add(
                 "layout",
                 port=device.name,
@@ -102,9 +102,17 @@ class _Recorder:
                 space=each.space,
                 offset=each.offset,
                 count=each.count,
-                data=memory.read_bytes(0, each.size).hex() if memory else "",
+                data=self._content(device, each).hex(),
             )
         self._placed[device] = placements
+
+    def _content(self, device: Device, placement: Placement) -> bytes:
+        if placement.is_pointer:
+            return device.region(placement.space).peek(placement.offset, 4).to_bytes(4, "little")
+        memory = (
+            self._platform.dma.find(placement.offset, placement.size) if placement.space == "dma" else None
+        )
+        return memory.read_bytes(0, placement.size) if memory else b""
 
     def _caller(self) -> dict[str, Any]:
         """The line of driver code that made the access. The trace keeps a copy of that file."""

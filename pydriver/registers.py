@@ -35,8 +35,9 @@ class Handle:
         register = self.register
         if register.access is Access.WO:
             raise AccessError(f"{register.name} is write-only, so there is nothing to read")
-        if register.access is Access.RC and self._device.read_only:
-            raise AccessError(f"reading {register.name} clears it, and only the port's owner may do that")
+        if register.access.read_has_effect and self._device.read_only:
+            effect = "clears it" if register.access is Access.RC else "has an effect"
+            raise AccessError(f"reading {register.name} {effect}, and only the port's owner may do that")
         bank = self._regs[register.banked_by]._last_written if register.banked_by else 0
         return self._join([self._region.read(*access) for access in self._accesses], bank)
 
@@ -81,8 +82,40 @@ class Handle:
 
     def __repr__(self) -> str:
         register = self.register
-        advice = {Access.RC: ": call .read() to read and clear it", Access.WO: ": assign to it"}
+        advice = {
+            Access.RC: ": call .read() to read and clear it",
+            Access.LATCH: ": call .read()",
+            Access.WO: ": assign to it",
+        }
         return f"<{register.name}, {register.access.value}{advice.get(register.access, '')}>"
+
+
+class Array:
+    """An array of registers. `regs.rdt[3]` reads one, and assigning to that writes it."""
+
+    def __init__(self, name: str, handles: list[Handle]) -> None:
+        self._name, self._handles = name, handles
+
+    def _handle(self, index: int) -> Handle:
+        if not 0 <= index < len(self._handles):
+            raise IndexError(f"there is no {self._name}[{index}]: the last is {len(self._handles) - 1}")
+        return self._handles[index]
+
+    def __getitem__(self, index: int) -> Any:
+        return _fetch(self._handle(index))
+
+    def __setitem__(self, index: int, value: int) -> None:
+        self._handle(index).write(value)
+
+    def __len__(self) -> int:
+        return len(self._handles)
+
+    def __repr__(self) -> str:
+        return f"<{self._name}[0] to {self._name}[{len(self) - 1}]: {self._handles[0].register.doc}>"
+
+
+def _fetch(handle: Handle) -> Value | Handle:
+    return handle.read() if handle.register.access.safe_to_look_at else handle
 
 
 class Registers:
@@ -93,6 +126,7 @@ class Registers:
     """
 
     _handles: dict[str, Handle]
+    _arrays: dict[str, Array]
 
     def __init__(self, device: Device, *placements: Placement) -> None:
         vars(self)["_handles"] = {
@@ -100,16 +134,23 @@ class Registers:
             for placement in placements
             for name, register in placement.shape.declared.items()
         }
+        arrays: dict[str, list[Handle]] = {}
+        for name, handle in self._handles.items():
+            if handle.register.count:
+                arrays.setdefault(name.partition("[")[0], []).append(handle)
+        vars(self)["_arrays"] = {name: Array(name, handles) for name, handles in arrays.items()}
 
     def __getitem__(self, name: str) -> Handle:
         handles: dict[str, Handle] = vars(self).get("_handles", {})
         if name not in handles:
+            if f"{name}[0]" in handles:
+                raise AttributeError(f"{name} is an array of registers: name one, as in {name}[0]")
             raise no_such("register", name, handles)
         return handles[name]
 
     def __getattr__(self, name: str) -> Any:
-        handle = self[name]
-        return handle.read() if handle.register.access.safe_to_look_at else handle
+        arrays: dict[str, Array] = vars(self).get("_arrays", {})
+        return arrays[name] if name in arrays else _fetch(self[name])
 
     def __setattr__(self, name: str, value: int) -> None:
         self[name].write(value)
@@ -121,10 +162,11 @@ class Registers:
         return name in self._handles
 
     def __dir__(self) -> list[str]:
-        return list(self._handles)
+        return list(dict.fromkeys(name.partition("[")[0] for name in self._handles))
 
     def __repr__(self) -> str:
         try:
-            return "\n".join(repr(h.peek() if h.register.access.safe_to_look_at else h) for h in self)
+            shown = (each for each in self if not each.register.index)  # of an array, the first
+            return "\n".join(repr(h.peek() if h.register.access.safe_to_look_at else h) for h in shown)
         except DriverError as error:
             return f"<registers: {error}>"

@@ -219,7 +219,7 @@ def _locate(
         index, offset = divmod(event.offset - placement.offset, placement.shape.size)
         if (register := placement.shape.register_at(offset)) is None:
             continue
-        target = register.name
+        target = placement.name if placement.is_pointer else register.name
         if placement.space == "dma":
             target = f"{placement.name}{f'[{index}]' if placement.count > 1 else ''}.{target}"
         if event.kind != "copy" and (offset, event.width) != (register.offset, register.width):
