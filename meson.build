@@ -21,6 +21,8 @@ foreach module : compiled
   )
 endforeach
 
+subdir('model82599')
+
 foreach package : ['pydriver', 'niclab']
   install_subdir(package, install_dir: python.get_install_dir(), exclude_directories: ['__pycache__'])
 endforeach

@@ -12,11 +12,12 @@ from pydriver.errors import FormatError
 
 FILE_NAME = "niclab.yaml"
 VERSION = 1
-NICS = ("virtio", "virtio-legacy")
+NICS = ("virtio", "virtio-legacy", "82599")
+LINK_SPEEDS = {"10G": 10_000, "1G": 1000, "100M": 100}  # in Mbit/s
 MAX_CABLES = 4
 MAX_FILE_SIZE = 64 * 1024
 
-_KEYS = ("version", "nic", "cables", "vm")  # `vm` is for the Vagrantfile, which checks it.
+_KEYS = ("version", "nic", "cables", "link_speed", "vm")  # `vm` is for the Vagrantfile, which checks it.
 _CABLE_NAME = re.compile(r"[a-z]{1,12}")  # No digits: a port is its cable's name and then 0 or 1.
 
 
@@ -30,9 +31,9 @@ class Config:
 
     nic: str = "virtio"
     cables: tuple[str, ...] = ("a", "b")
-    passthrough: tuple[
-        str, ...
-    ] = ()  # the host's cards that `vagrant up` gives to the VM, as they were typed
+    # The host's cards that `vagrant up` gives to the VM, as they were typed.
+    passthrough: tuple[str, ...] = ()
+    link_speed: int = 10_000  # of the 82599 model's cables
 
 
 def find() -> Path | None:
@@ -111,7 +112,12 @@ def _check(settings: dict[str, Any]) -> Config:
     if nic not in NICS:
         raise ConfigError(f"`nic` is {nic!r}. Choose one of {', '.join(NICS)}.")
 
-    return Config(nic, _check_cables(settings.get("cables", "")), _passthrough(settings.get("vm")))
+    speed = str(settings.get("link_speed") or "10G")
+    if speed.upper() not in LINK_SPEEDS:
+        raise ConfigError(f"`link_speed` is {speed!r}. Choose one of {', '.join(LINK_SPEEDS)}.")
+
+    cables = _check_cables(settings.get("cables", ""))
+    return Config(nic, cables, _passthrough(settings.get("vm")), LINK_SPEEDS[speed.upper()])
 
 
 def _passthrough(vm: Any) -> tuple[str, ...]:

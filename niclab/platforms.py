@@ -6,7 +6,7 @@ from pathlib import Path
 
 from niclab import config
 from niclab.labd import launch
-from niclab.labd.spec import LabSpec
+from niclab.labd.spec import MODEL, LabSpec
 from pydriver import virtio
 from pydriver.errors import SetupError
 from pydriver.platform import Platform, Port, parse_ports
@@ -17,6 +17,7 @@ from pydriver.platforms.sysfs import SysfsPlatform
 from pydriver.platforms.vfio import VfioPlatform
 
 PLATFORMS = ("embedded", "sysfs", "vfio")
+INTEL = 0x8086
 PORTS_FILE = Path("/etc/niclab/ports")  # the VM writes it at each boot
 
 
@@ -30,7 +31,9 @@ def _is(port: Port, nic: str) -> bool:
     if function.id == (virtio.VENDOR, virtio.TRANSITIONAL_ID):
         # The modern interface is in a memory BAR after those of the legacy one and of MSI-X.
         return nic == "virtio-legacy" or (nic == "virtio" and max(function.bars()) > 1)
-    return nic == "virtio" and function.id == (virtio.VENDOR, virtio.MODERN_ID)
+    if function.id[0] == virtio.VENDOR:
+        return nic == "virtio"
+    return nic == MODEL and function.id[0] == INTEL  # opening the card checks which of Intel's it is
 
 
 def _has_vfio(port: Port) -> bool:
@@ -75,22 +78,23 @@ def choose(nic: str | None, platform: str | None, iommu: bool, interrupts: bool,
     platform = platform or os.environ.get("NICLAB_PLATFORM") or None
     if platform not in (None, *PLATFORMS):
         raise SetupError(f"there is no platform {platform!r}; choose one of {', '.join(PLATFORMS)}")
-    ports = {} if platform == "embedded" else machine_ports()
-    right_nic = nic is None or all(_is(port, nic) for port in ports.values())
+    settings = config.load()
+    nic = nic or (MODEL if settings.nic == MODEL else None)  # the VM's own ports follow the other settings
+    listed = {} if platform == "embedded" else machine_ports()
+    ports = {name: port for name, port in listed.items() if nic is None or _is(port, nic)}
     if platform is None:
-        platform = (
-            _best_for(ports, iommu or interrupts) if ports and right_nic and not private else "embedded"
-        )
+        platform = _best_for(ports, iommu or interrupts) if ports and not private else "embedded"
 
     if platform == "embedded":
-        settings = config.load()
         name = os.urandom(8).hex() if private else os.environ.get("NICLAB_LAB", "")
-        return connect_embedded(LabSpec(nic or settings.nic, settings.cables, iommu), name)
+        spec = LabSpec(nic or settings.nic, settings.cables, iommu, link_speed=settings.link_speed)
+        return connect_embedded(spec, name)
     if sys.platform != "linux":
         raise SetupError(f"the {platform} platform needs Linux: use the VM, or the embedded platform")
-    if not right_nic:
+    if listed and not ports:
+        fix = "list a card under `passthrough`" if nic == MODEL else f"set `nic: {nic}`"
         raise SetupError(
-            f"this machine's lab ports are not {nic}: set `nic: {nic}` in niclab.yaml and run "
+            f"this machine's lab ports are not {nic}: {fix} in niclab.yaml and run "
             "`vagrant reload`, or use the embedded platform"
         )
     if private:

@@ -11,7 +11,7 @@ from pydriver import cards, pci
 from pydriver.declarations import Placement
 from pydriver.errors import AccessError, ClosedError, DeviceError, SetupError
 from pydriver.iommu import Fault
-from pydriver.primitives import Region
+from pydriver.primitives import Memory, Region
 from pydriver.registers import Registers
 
 if TYPE_CHECKING:
@@ -66,6 +66,18 @@ class Device(ABC):
             self._mapped[index] = self._map_bar(self.bars[index])
             self._mapped[index].write_refusal = self.config.write_refusal
         return self._mapped[index]
+
+    def doorbell(self, bar: int, offset: int) -> Memory:
+        """A 32-bit register as memory, so that writing it is one store even where the BAR is not mapped.
+
+        For the tail registers of an 82599. Read them through the BAR.
+        """
+        mapped = self.bar(bar)
+        if not isinstance(mapped, Memory):
+            raise AccessError(
+                f"BAR{bar} of {self.name} is not in memory: write its registers through bar({bar})"
+            )
+        return mapped.part(offset, 4)
 
     def region(self, space: str) -> Region:
         """Configuration space or a BAR, by the name that traces and placements use."""

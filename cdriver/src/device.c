@@ -26,6 +26,19 @@ struct region *device_bar(struct device *device, unsigned index) {
     return bar->mapped || bar->ops || device->lab->platform->map_bar(device, index) == 0 ? bar : NULL;
 }
 
+volatile uint32_t *device_doorbell(struct device *device, unsigned bar, uint32_t offset) {
+    struct region *region = device_bar(device, bar);
+    if (!region)
+        return NULL;
+    volatile uint32_t *words = region->mapped ? region->mapped : region->doorbells;
+    if (!words || offset % 4 || offset >= (region->mapped ? region->size : DOORBELLS_SIZE)) {
+        set_error(NICLAB_DEVICE_ERROR, "%s has no doorbell in memory at offset %#x of BAR%u",
+                  device->port.name, offset, bar);
+        return NULL;
+    }
+    return words + offset / 4;
+}
+
 /* Walk the capability list (PCI 3.0, 6.7): each entry starts with its id and the offset of the next. */
 int device_capabilities(struct device *device, unsigned id, uint32_t offsets[MAX_CAPABILITIES]) {
     const struct region *config = &device->config;

@@ -24,6 +24,9 @@ struct device {
 void *device_new(struct niclab_lab *lab, const struct niclab_port *port, size_t size);
 /* Map a BAR. */
 struct region *device_bar(struct device *device, unsigned index);
+/* A 32-bit register as memory, so that writing it is one store even where the BAR is not mapped. For the tail
+ * registers of an 82599. Read them through the BAR. */
+volatile uint32_t *device_doorbell(struct device *device, unsigned bar, uint32_t offset);
 /* Find the offset of each capability with this id, and return how many there are. */
 int device_capabilities(struct device *device, unsigned id, uint32_t offsets[MAX_CAPABILITIES]);
 /* Switch bus mastering on. Reset the card first: it may remember an earlier driver's addresses. */

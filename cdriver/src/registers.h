@@ -7,6 +7,8 @@
 
 #include "recorder.h"
 
+enum { DOORBELLS_SIZE = 64 << 10 };
+
 /* Configuration space or a BAR. */
 struct region {
     struct device *device;
@@ -17,6 +19,7 @@ struct region {
     const struct region_ops *ops;
     int handle; /* for `ops`: a file descriptor, or the number of a space */
     uint64_t start;
+    void *doorbells; /* with `ops`, if the platform has it: memory that stands for the BAR's start */
 };
 
 enum access { READ, PEEK, WRITE };

@@ -1,4 +1,4 @@
-"""`python -m niclab.labd LISTENER_FD QEMU SPEC`, as `launch.attach` runs it."""
+"""`python -m niclab.labd LISTENER_FD PROGRAM SPEC`, as `launch.attach` runs it."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from niclab.labd.server import Server
 from niclab.labd.spec import LabSpec
 
 
-def main(listener: str, qemu: str, spec: str) -> None:
+def main(listener: str, program: str, spec: str) -> None:
     server = Server(socket.socket(fileno=int(listener)), LabSpec.from_json(spec))
     # The lab serves every process of its user, so it must outlive the one that happened to start it,
     # and that one's Ctrl-C.
@@ -21,7 +21,7 @@ def main(listener: str, qemu: str, spec: str) -> None:
     for stream in (0, 1, 2):
         os.dup2(null, stream)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    server.run(qemu)
+    server.run(program)
 
 
 main(*sys.argv[1:])

@@ -55,6 +55,17 @@ class BarSpace(Region):
         self._qemu.write(self._bar.address + offset, width, value, self._bar.is_io)
 
 
+def place_bars(config: Region, slot: int) -> dict[int, pci.Bar]:
+    """Choose an address for each BAR of the device in a slot."""
+    free = {False: MEMORY_WINDOW + slot * MEMORY_PER_SLOT, True: IO_WINDOW + slot * IO_PER_SLOT}
+    bars = {}
+    for bar in pci.size_bars(config).values():
+        address = -(-free[bar.is_io] // bar.size) * bar.size
+        bars[bar.index] = replace(bar, address=address)
+        free[bar.is_io] = address + bar.size
+    return bars
+
+
 class Slot(Device):
     """One of QEMU's devices, with its BARs assigned."""
 
@@ -64,13 +75,7 @@ class Slot(Device):
         self.number = number
         self._qemu = qemu
         config = ConfigSpace(qemu, number)
-        free = {False: MEMORY_WINDOW + number * MEMORY_PER_SLOT, True: IO_WINDOW + number * IO_PER_SLOT}
-        bars = {}
-        for bar in pci.size_bars(config).values():
-            address = -(-free[bar.is_io] // bar.size) * bar.size
-            bars[bar.index] = replace(bar, address=address)
-            free[bar.is_io] = address + bar.size
-        super().__init__(name, f"0000:00:{number:02x}.0", config, bars)
+        super().__init__(name, f"0000:00:{number:02x}.0", config, place_bars(config, number))
         self.msix = next((each.offset for each in self.capabilities if each.id == pci.CAP_MSIX), None)
         self.reset()
 

@@ -11,9 +11,6 @@ from niclab.labd.qemu import Qemu
 from pydriver.dma import PAGE
 from pydriver.primitives import Memory
 
-# Device addresses start here, so that one cannot be mistaken for the RAM address behind it.
-IOVA_BASE = 1 << 32
-
 BASE = 0xFED9_0000
 CAP, ECAP, GCMD, RTADDR, CCMD, FSTS = (BASE + offset for offset in (0x08, 0x10, 0x18, 0x20, 0x28, 0x34))
 GCMD_TRANSLATE, GCMD_SET_ROOT = 1 << 31, 1 << 30

@@ -33,6 +33,13 @@ def find_qemu() -> str:
     return os.path.abspath(found)
 
 
+def find_model() -> str:
+    """The 82599 model, which is built with the kit."""
+    from importlib import resources  # here, because only this needs its import time
+
+    return str(resources.files("niclab.labd") / "model82599")
+
+
 def socket_path(spec: LabSpec, name: str) -> Path:
     """Processes that ask for the same lab under the same name meet at the same socket."""
     # Not under TMPDIR: a terminal and a Jupyter server may disagree on that, and a socket's path is short.
@@ -72,12 +79,12 @@ def attach(spec: LabSpec, path: Path) -> socket.socket:
             ):
                 running.connect(str(path))
                 return running.dup()
-            qemu = find_qemu()
+            program = find_model() if spec.modelled else find_qemu()
             path.unlink(missing_ok=True)  # left by a lab that was killed
             listener.bind(str(path))
             listener.listen(128)
             connection.connect(str(path))
-        command = python_command("niclab.labd", str(listener.fileno()), qemu, spec.to_json())
+        command = python_command("niclab.labd", str(listener.fileno()), program, spec.to_json())
         if start := confined.get():
             start(command, listener)
             return connection.dup()

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import socket
 import time
+from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from niclab.labd.bus import Slot
-from niclab.labd.cables import CableEnd, make_wire
-from niclab.labd.iommu import IOVA_BASE, Iommu
-from niclab.labd.msix import RELAY_SLOT, Relay
-from niclab.labd.qemu import RAM_SIZE, Qemu
-from niclab.labd.spec import FIRST_SLOT, QEMU_DEVICES, LabSpec
+from niclab.labd.memory import IOVA_BASE, RAM_SIZE
+from niclab.labd.spec import LabSpec
+from pydriver.device import Device
 from pydriver.dma import HUGE_PAGE
 from pydriver.errors import DeviceError, OutOfMemoryError
 from pydriver.platform import Holder
-from pydriver.primitives import Memory
+from pydriver.platforms.protocol import Message
 
 # Of a long run, the history keeps the bring-up and the latest accesses.
 HISTORY_HEAD, HISTORY_TAIL = 2048, 8192
 Access = tuple[int, str, str, int, int, int]  # time, kind, space, offset, width, value
+
+
+class MachineError(Exception):
+    """The program that plays the cards has ended or hangs, and the lab ends with it."""
 
 
 @dataclass(eq=False)
@@ -35,11 +38,9 @@ class Tenant:
 @dataclass(eq=False)
 class LabPort:
     number: int
-    slot: Slot
-    cable: CableEnd | None
+    slot: Device
     tenant: Tenant | None = None
     opened_at: int = 0
-    log_position: int = 0
     head: list[Access] = field(default_factory=list)
     tail: deque[Access] = field(default_factory=lambda: deque(maxlen=HISTORY_TAIL))
 
@@ -48,63 +49,36 @@ class LabPort:
         history.append((time.monotonic_ns() - self.opened_at, kind, space, offset, width, value))
 
 
-def _qemu_devices(spec: LabSpec, wires: list[socket.socket]) -> list[str]:
-    options = ["-device", "intel-iommu,intremap=off"] if spec.iommu else []  # before the devices behind it
-    options += ["-device", f"edu,addr={RELAY_SLOT:x}"]
-    for number, port in enumerate(spec.ports):
-        device = f"{QEMU_DEVICES[spec.nic]},id={port.name}-card,addr={FIRST_SLOT + number:x}"
-        if spec.cabled:
-            options += ["-netdev", f"socket,id={port.name},fd={wires[number].fileno()}"]
-            device += f",netdev={port.name},mac=52:54:00:00:{number // 2:02x}:{number % 2:02x}"
-            device += ",iommu_platform=on" if spec.iommu and spec.nic == "virtio" else ""
-        options += ["-device", f"{device},{spec.options}".rstrip(",")]
-    return options
+class Machine(ABC):
+    """Another process plays the cards. `news` is readable when that has something to say."""
 
-
-class Machine:
-    def __init__(self, spec: LabSpec, binary: str) -> None:
-        self.spec = spec
-        wires = [end for _ in spec.cables for end in make_wire()] if spec.cabled else []
-        self.qemu = Qemu(binary, _qemu_devices(spec, wires), [wire.fileno() for wire in wires])
-        self.relay = Relay(self.qemu)
-        self._ram = Memory.map(self.qemu.ram_fd, RAM_SIZE, "dma")
-        self._iommu = Iommu(self.qemu, self._ram) if spec.iommu else None
+    def __init__(self, spec: LabSpec, slots: Sequence[Device], ram_fd: int, news: socket.socket) -> None:
+        self.spec, self.ram_fd, self.news = spec, ram_fd, news
+        self.ports = [LabPort(number, slot) for number, slot in enumerate(slots)]
         # A PC's first megabyte is full of holes, and the lab keeps the second for itself.
         self._free_pages = list(reversed(range(HUGE_PAGE, RAM_SIZE, HUGE_PAGE)))
-        slots = [Slot(self.qemu, port.name, FIRST_SLOT + n) for n, port in enumerate(spec.ports)]
-        ends = [CableEnd(self.qemu, slot, wire) for slot, wire in zip(slots, wires, strict=False)]
-        for number, end in enumerate(ends):
-            end.far = ends[number ^ 1]
-        self.ports = [LabPort(n, slot, ends[n] if ends else None) for n, slot in enumerate(slots)]
 
     def open(self, port: LabPort, tenant: Tenant) -> None:
         self._claim(port, tenant)
         self._confine(port)
-        if port.cable:
-            port.cable.connect_card()
+        self._connect_card(port)
 
     def plug(self, port: LabPort, tenant: Tenant) -> socket.socket:
-        if port.cable is None:
+        if not self.spec.cabled:
             raise DeviceError(f"{port.slot.name} has no cable")
         self._claim(port, tenant)
-        return port.cable.connect_socket()
+        return self._connect_socket(port)
 
     def _claim(self, port: LabPort, tenant: Tenant) -> None:
         if port.tenant is not None:
             raise port.tenant.holder.busy(port.slot.name)
         port.tenant = tenant
-        port.opened_at, port.log_position = time.monotonic_ns(), self.qemu.log_position
+        port.opened_at = time.monotonic_ns()
         port.head.clear()
         port.tail.clear()
-        if self._iommu:
-            self._iommu.faults(port.slot).clear()
 
     def close(self, port: LabPort) -> None:
-        if port.cable:
-            port.cable.disconnect()
-        else:
-            port.slot.reset()
-        self.relay.disconnect(port.number)
+        self._disconnect(port)
         port.tenant = None
         self._confine(port)
 
@@ -115,11 +89,11 @@ class Machine:
                 "or shut down the kernel of a notebook that you have finished"
             )
         ram_address = self._free_pages.pop()
-        tenant.pages.append((ram_address + (IOVA_BASE if self._iommu else 0), ram_address))
+        tenant.pages.append((ram_address + (IOVA_BASE if self.spec.iommu else 0), ram_address))
         for port in self.ports:
             if port.tenant is tenant:
                 self._confine(port)
-        self.qemu.sync()
+        self.sync()
         return tenant.pages[-1]
 
     def evict(self, tenant: Tenant) -> None:
@@ -127,16 +101,11 @@ class Machine:
         for port in self.ports:
             if port.tenant is tenant:
                 self.close(port)
-        self.qemu.sync()
+        self.sync()
         self._free_pages += [ram_address for _, ram_address in reversed(tenant.pages)]
 
-    def _confine(self, port: LabPort) -> None:
-        if self._iommu:
-            relay = (self.relay.page, self.relay.page)  # an interrupt is a DMA write too
-            self._iommu.map(port.slot, [relay, *port.tenant.pages] if port.tenant else [])
-
     def query(self, port: LabPort, topic: str) -> Any:
-        self.qemu.sync()
+        self.sync()
         match topic:
             case "holder":
                 return port.tenant and asdict(port.tenant.holder)
@@ -144,15 +113,47 @@ class Machine:
                 return port.tenant.pages if port.tenant else []
             case "history":
                 return [*port.head, *port.tail]
-            case "messages":
-                return self.qemu.messages(port.log_position)
-            case "faults":
-                return self._iommu.faults(port.slot) if self._iommu else []
-            case "virtio" if self.spec.nic.startswith("virtio"):
-                card = {"path": f"/machine/peripheral/{port.slot.name}-card/virtio-backend"}
-                queues = [self.qemu.qmp("x-query-virtio-queue-status", card | {"queue": n}) for n in range(3)]
-                broken = self.qemu.qmp("x-query-virtio-status", card)["broken"]
-                return {"broken": broken, "held": [queue["inuse"] for queue in queues]}
-            case "qemu":
-                return {"pid": self.qemu.process.pid, **self.qemu.qmp("query-version")["qemu"]}
-        raise DeviceError(f"the lab knows nothing about {topic!r}")
+        return self._ask(port, topic)
+
+    def doorbells(self, port: LabPort, bar: int) -> int:
+        """Where in the RAM file a BAR's doorbells are, or 0 if they must be written like any register."""
+        return 0
+
+    def control(self, port: LabPort, what: int, value: int) -> Message:
+        raise DeviceError('only the 82599 model has a clock and cables to control: connect(nic="82599")')
+
+    @abstractmethod
+    def receive(self) -> None:
+        """Take in the news."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Send what was posted, and pass interrupts on."""
+
+    @abstractmethod
+    def sync(self) -> None:
+        """Wait until all that was posted is done."""
+
+    @abstractmethod
+    def end(self) -> None: ...
+
+    @abstractmethod
+    def interrupts(self, port: LabPort, count: int) -> list[int]:
+        """Switch MSI-X on. Returns the read end of a pipe for each vector."""
+
+    @abstractmethod
+    def _connect_card(self, port: LabPort) -> None: ...
+
+    @abstractmethod
+    def _connect_socket(self, port: LabPort) -> socket.socket: ...
+
+    @abstractmethod
+    def _disconnect(self, port: LabPort) -> None:
+        """Reset the card, and take it or the socket off its cable."""
+
+    @abstractmethod
+    def _confine(self, port: LabPort) -> None:
+        """Let the card reach its tenant's pages and no others, if the machine can see to that."""
+
+    @abstractmethod
+    def _ask(self, port: LabPort, topic: str) -> Any: ...

@@ -1,6 +1,5 @@
 """A QEMU with no guest. qtest stands in for its CPU, and QMP manages its cables."""
 
-import fcntl
 import json
 import os
 import socket
@@ -10,13 +9,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any, NoReturn
 
-RAM_SIZE = 256 << 20  # only the pages that are touched take up memory
+from niclab.labd.machine import MachineError
+from niclab.labd.memory import RAM_SIZE, anonymous_file
+
 TIMEOUT = 30.0
 MAX_POSTED = 128  # QEMU freezes once a few hundred of its replies lie unread
 SUFFIXES = {1: "b", 2: "w", 4: "l", 8: "q"}
 
 
-class QemuError(Exception):
+class QemuError(MachineError):
     """QEMU has ended or hangs. The message quotes what it said last."""
 
 
@@ -31,20 +32,6 @@ def _halt_rom() -> IO[bytes]:
     rom.write(bytes(0xFFF0) + reset_vector.ljust(16, b"\0"))
     rom.flush()
     return rom
-
-
-def anonymous_file(size: int) -> int:
-    """A file with no name, which nothing can leave behind. On Linux it is never written to a disk."""
-    if hasattr(os, "memfd_create"):
-        fd = os.memfd_create("niclab-ram", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.ftruncate(fd, size)
-        # A student's process gets this file. If it could shrink it, the grader would die of SIGBUS.
-        fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-    else:
-        fd, path = tempfile.mkstemp(prefix="niclab-ram-")
-        os.unlink(path)
-        os.ftruncate(fd, size)
-    return fd
 
 
 class Qemu:

@@ -12,8 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from niclab.labd.launch import door_lock
-from niclab.labd.machine import LabPort, Machine, Tenant
-from niclab.labd.qemu import RAM_SIZE, QemuError, QmpError
+from niclab.labd.machine import LabPort, Machine, MachineError, Tenant
+from niclab.labd.memory import RAM_SIZE
+from niclab.labd.model_machine import ModelMachine
+from niclab.labd.qemu import QmpError
+from niclab.labd.qemu_machine import QemuMachine
 from niclab.labd.spec import LabSpec
 from pydriver.errors import DeviceError, DriverError, OutOfMemoryError, PortBusyError
 from pydriver.platform import PORTS_HEADER, Holder
@@ -68,19 +71,21 @@ class Server:
         self._spec = spec
         self._clients: list[Client] = []
 
-    def run(self, qemu: str) -> None:
+    def run(self, program: str) -> None:
         self._selector = selectors.DefaultSelector()
         try:
-            self.machine = Machine(self._spec, qemu)
+            self.machine = (ModelMachine if self._spec.modelled else QemuMachine)(self._spec, program)
             self._selector.register(self._listener, selectors.EVENT_READ)
-            self._selector.register(self.machine.qemu.qtest, selectors.EVENT_READ)
+            self._selector.register(self.machine.news, selectors.EVENT_READ)
             while self._clients or self._anyone_waiting():
                 self._turn()
         except BaseException as error:
-            self._say_last_words(str(error) if isinstance(error, QemuError) else f"the lab ended: {error!r}")
+            self._say_last_words(
+                str(error) if isinstance(error, MachineError) else f"the lab ended: {error!r}"
+            )
         finally:
             if hasattr(self, "machine"):  # otherwise the guard ends QEMU as we exit
-                self.machine.qemu.end()
+                self.machine.end()
 
     def _anyone_waiting(self) -> bool:
         with door_lock(self._path):
@@ -103,18 +108,16 @@ class Server:
                 self._selector.register(client.socket, selectors.EVENT_READ, client)
 
     def _turn(self) -> None:
-        qemu = self.machine.qemu
         ready = [key for key, _ in self._selector.select()]
-        # QEMU first: serving a client may take in the very answers that made its socket readable.
-        if any(key.fileobj is qemu.qtest for key in ready):
-            qemu.receive()
+        # The machine first: serving a client may take in the very answers that made its socket readable.
+        if any(key.fileobj is self.machine.news for key in ready):
+            self.machine.receive()
         for key in ready:
             if key.fileobj is self._listener:
                 self._accept()
             elif key.data in self._clients:
                 self._serve(key.data)
-        self.machine.relay.deliver()
-        qemu.flush()
+        self.machine.flush()
 
     def _serve(self, client: Client) -> bool:
         """Handle what a client has sent, and return whether there was anything."""
@@ -167,7 +170,7 @@ class Server:
         if request.op == Op.HELLO:
             self._greet(client, request)
             rows = [f"{port.name} {port.address} {port.peer or '-'}" for port in self._spec.ports]
-            answer(RAM_SIZE, payload="\n".join([PORTS_HEADER, *rows, ""]), fds=[os.dup(machine.qemu.ram_fd)])
+            answer(RAM_SIZE, payload="\n".join([PORTS_HEADER, *rows, ""]), fds=[os.dup(machine.ram_fd)])
             return
         if client.tenant is None or request.port >= len(machine.ports):
             raise DeviceError("a connection starts with HELLO, and then uses the ports listed in the answer")
@@ -189,7 +192,7 @@ class Server:
                 answer(self._peek(port, request))
             case Op.BAR:
                 bar = port.slot.bars.get(request.space)
-                answer(bar.size if bar else 0)
+                answer(bar.size if bar else 0, offset=machine.doorbells(port, request.space))
             case Op.OPEN:
                 self._notice_if_dead(port, client)
                 machine.open(port, client.tenant)
@@ -205,7 +208,9 @@ class Server:
                 device_address, ram_address = machine.give_page(client.tenant)
                 answer(device_address, offset=ram_address)
             case Op.INTERRUPTS:
-                answer(fds=machine.relay.connect(port.number, port.slot, request.value))
+                answer(fds=machine.interrupts(port, request.value))
+            case Op.MODEL:
+                client.send(machine.control(port, request.offset, request.value)._replace(tag=request.tag))
             case Op.QUERY:
                 self._notice_if_dead(port, client)
                 answer(payload=json.dumps(machine.query(port, request.text)))

@@ -9,6 +9,7 @@ from pydriver.errors import SetupError
 from pydriver.platform import Port
 
 FIRST_SLOT = 3
+MODEL = "82599"
 # A register write is acted on before the next one is taken only if QEMU does not pass it to an eventfd.
 _VIRTIO = "virtio-net-pci,romfile=,ioeventfd=off"
 QEMU_DEVICES = {
@@ -25,15 +26,20 @@ class LabSpec:
     cables: tuple[str, ...] = ("a", "b")
     iommu: bool = False
     options: str = ""  # further properties for each of QEMU's devices, as in "any_layout=off"
+    link_speed: int = 10_000  # of the model's cables, in Mbit/s
 
     def __post_init__(self) -> None:
-        if self.nic not in QEMU_DEVICES:
-            raise SetupError(f"there is no NIC {self.nic!r}; choose one of {', '.join(QEMU_DEVICES)}")
+        if self.nic not in (known := (*QEMU_DEVICES, MODEL)):
+            raise SetupError(f"there is no NIC {self.nic!r}; choose one of {', '.join(known)}")
         if self.iommu and self.nic == "virtio-legacy":
             raise SetupError(
                 "a legacy VirtIO device bypasses the IOMMU, since it has no room for the feature "
                 "ACCESS_PLATFORM (bit 33): choose the NIC virtio"
             )
+
+    @property
+    def modelled(self) -> bool:
+        return self.nic == MODEL
 
     @property
     def cabled(self) -> bool:

@@ -6,7 +6,7 @@ import os
 from random import Random
 from typing import Any
 
-from niclab.labd.qemu import anonymous_file
+from niclab.labd.memory import anonymous_file
 from niclab.scripted.layout import Layout
 from niclab.scripted.nic import ScriptedNic
 from pydriver import Device, Memory, OutOfMemoryError, PortError, primitives

@@ -7,7 +7,7 @@ require_relative "settings_file"
 module Niclab
   # What niclab.yaml says, checked, with defaults for what it leaves out.
   class Settings
-    NICS = %w[virtio virtio-legacy].freeze
+    NICS = %w[virtio virtio-legacy 82599].freeze # With 82599 the VM has VirtIO ports, and the model runs inside it.
     DEBIAN_IMAGE = "https://cloud.debian.org/images/cloud/trixie/latest/debian-13-generic-{arch}.qcow2"
     HUGE_PAGE_MIB = 2
     SYSTEM_MIB = 1024 # What Debian, Jupyter and a compiler need beside the huge pages.
@@ -37,7 +37,8 @@ module Niclab
       version = file.fetch("version", "")
       raise Error, "this niclab reads `version: 1`, not #{version.inspect}. Update niclab." unless ["", "1"].include?(version)
 
-      @values = with_defaults(file, "version" => "1", "nic" => "virtio", "cables" => %w[a b], "vm" => {})
+      @values = with_defaults(file, "version" => "1", "nic" => "virtio", "cables" => %w[a b], "link_speed" => "",
+                                    "vm" => {})
       @nic = choice("nic", NICS)
       @cables = check_cables(@values["cables"])
       read_vm(@values["vm"])

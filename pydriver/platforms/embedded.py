@@ -1,6 +1,6 @@
-"""The embedded platform: the cards are in a QEMU with no guest, and the lab process plays its CPU.
+"""The embedded platform: the lab process plays the CPU for QEMU's cards, or for the 82599 model.
 
-Register accesses go to the lab process over a socket. DMA memory is a share of QEMU's RAM, mapped here.
+Register accesses go to the lab process over a socket. DMA memory is a share of the lab's RAM, mapped here.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from pydriver.errors import ClosedError
 from pydriver.iommu import Fault, intel_fault
 from pydriver.platform import Holder, Platform, Port, parse_ports
 from pydriver.platforms.channel import Channel, LabDiedError, Reply
-from pydriver.platforms.protocol import CONFIG, SELECTOR, VERSION, Message, Op, space_name
+from pydriver.platforms.protocol import CONFIG, DOORBELLS_SIZE, SELECTOR, VERSION, Message, Op, space_name
 from pydriver.primitives import Memory, Region
 
 
@@ -112,6 +112,7 @@ class RemoteRegion(Region):
     def __init__(self, channel: Channel, port: int, space: int, size: int, owner: object) -> None:
         super().__init__(space_name(space), size, owner)
         self._channel, self._port, self._space = channel, port, space
+        self.posted = True  # whether a write returns before it is done
 
     def _load(self, offset: int, width: int) -> int:
         return self._fetch(Op.PEEK if self.owner is None else Op.READ, offset, width)  # a watcher only peeks
@@ -125,6 +126,8 @@ class RemoteRegion(Region):
 
     def _store(self, offset: int, width: int, value: int) -> None:
         self._channel.post(Message(Op.WRITE, self._port, self._space, width, 0, offset, value))
+        if not self.posted:
+            self._channel.call(Message(Op.PEEK, self._port, CONFIG, 4))
 
 
 class EmbeddedDevice(Device):
@@ -135,6 +138,7 @@ class EmbeddedDevice(Device):
         self._number = platform.number(port.name)
         self._owner = None if read_only else self
         self._interrupt_fds: list[int] = []
+        self._doorbells: dict[int, Memory] = {}  # by BAR
         config = RemoteRegion(platform.channel, self._number, CONFIG, pci.CONFIG_SIZE, self._owner)
         sizes = {index: self._call(Op.BAR, space=index).message.value for index in range(pci.BAR_COUNT)}
         bars = {index: pci.read_bar(config, index, size) for index, size in sizes.items() if size}
@@ -145,6 +149,20 @@ class EmbeddedDevice(Device):
 
     def _map_bar(self, bar: pci.Bar) -> Region:
         return RemoteRegion(self.platform.channel, self._number, bar.index, bar.size, self._owner)
+
+    def doorbell(self, bar: int, offset: int) -> Memory:
+        region = self.bar(bar)
+        if bar not in self._doorbells and (place := self._call(Op.BAR, space=bar).message.offset):
+            fd, owner = self.platform.ram_fd, self._owner
+            self._doorbells[bar] = Memory.map(fd, DOORBELLS_SIZE, region.space, offset=place, owner=owner)
+            self._doorbells[bar].write_refusal = region.write_refusal
+            # A store to shared memory would overtake a write that is still in the socket. PCIe never does.
+            for each in (self.config, region):
+                assert isinstance(each, RemoteRegion)
+                each.posted = False
+        if bar in self._doorbells:
+            return self._doorbells[bar].part(offset, 4)
+        return super().doorbell(bar, offset)
 
     def interrupts(self, count: int) -> list[int]:
         self.check_open()
@@ -166,6 +184,8 @@ class EmbeddedDevice(Device):
         return region._peek(*access, SELECTOR.pack(*selector, bank))
 
     def _release(self) -> None:
+        for doorbells in self._doorbells.values():
+            doorbells.close(f"{self.name} is closed; open it again")
         if not self.read_only:
             self.platform.release(self.name)
         while self._interrupt_fds:

@@ -10,6 +10,7 @@ HEADER = struct.Struct("<BBBBIIIQ")
 SELECTOR = struct.Struct("<III")  # the payload of a banked PEEK: offset, width, bank
 CONFIG = 6  # as a space; 0 to 5 are the BARs
 MAX_VECTORS = 4
+DOORBELLS_SIZE = 64 << 10  # of the start of a BAR, mirrored in the lab's RAM
 
 
 class Op(enum.IntEnum):
@@ -24,6 +25,21 @@ class Op(enum.IntEnum):
     PEEK = 9
     QUERY = 10
     PLUG = 11
+    MODEL = 12
+
+
+class Control(enum.IntEnum):
+    """What `Op.MODEL` asks of the 82599 model."""
+
+    CLOCK = 32
+    STOP = 33
+    STEP = 34
+    SPEED = 35
+    UNPLUG = 36
+    ALLOW_TX = 37
+    ALLOW_RX = 38
+    RECORD = 39
+    WIRE = 40
 
 
 class Answer(enum.IntEnum):

@@ -1,6 +1,6 @@
-/* The embedded platform: the cards are in a QEMU with no guest, and the lab process plays its CPU.
+/* The embedded platform: the lab process plays the CPU for QEMU's cards, or for the 82599 model.
  *
- * Register accesses go to the lab process over a socket. DMA memory is a share of QEMU's RAM, mapped here.
+ * Register accesses go to the lab process over a socket. DMA memory is a share of the lab's RAM, mapped here.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -20,7 +20,7 @@ struct embedded_lab {
 struct embedded_device {
     struct device device;
     uint8_t number; /* how the protocol refers to the port */
-    bool held;
+    bool held, has_doorbells;
     int interrupt_fds[MAX_VECTORS];
     unsigned interrupt_count;
 };
@@ -72,14 +72,16 @@ static int remote_access(const struct region *region, enum access access, uint32
                          uint32_t *value) {
     static const uint8_t ops[] = {[READ] = OP_READ, [PEEK] = OP_PEEK, [WRITE] = OP_WRITE};
     struct channel *channel = channel_of(region->device->lab);
-    struct message request = {ops[access],
-                              ((struct embedded_device *)region->device)->number,
-                              (uint8_t)region->handle,
-                              (uint8_t)width,
-                              .offset = offset,
-                              .value = *value};
-    if (access == WRITE)
-        return channel_post(channel, request, NULL);
+    const struct embedded_device *self = (struct embedded_device *)region->device;
+    struct message request = {ops[access],    self->number,     (uint8_t)region->handle,
+                              (uint8_t)width, .offset = offset, .value = *value};
+    if (access == WRITE) {
+        if (channel_post(channel, request, NULL) < 0)
+            return niclab_error();
+        /* A store to a doorbell would overtake a write that is still in the socket. PCIe never does. */
+        struct message flush = {OP_PEEK, self->number, SPACE_CONFIG, 4};
+        return self->has_doorbells ? channel_call(channel, flush, NULL, 0) : 0;
+    }
     if (channel_call(channel, request, NULL, 0) < 0)
         return niclab_error();
     *value = (uint32_t)channel->reply.value;
@@ -87,6 +89,16 @@ static int remote_access(const struct region *region, enum access access, uint32
 }
 
 static const struct region_ops remote_region = {remote_access};
+
+static int map_doorbells(struct embedded_device *self, struct region *bar, uint32_t place) {
+    int ram_fd = ((struct embedded_lab *)self->device.lab)->ram_fd;
+    void *mapped = mmap(NULL, DOORBELLS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, ram_fd, place);
+    if (mapped == MAP_FAILED)
+        return fail(NICLAB_OUT_OF_MEMORY_ERROR, "cannot map the card's doorbells: %s", strerror(errno));
+    bar->doorbells = mapped;
+    self->has_doorbells = true;
+    return 0;
+}
 
 static int embedded_open(struct device *device) {
     struct embedded_device *self = (struct embedded_device *)device;
@@ -102,6 +114,8 @@ static int embedded_open(struct device *device) {
         if (channel_call(channel, (struct message){OP_BAR, self->number, .space = (uint8_t)i}, NULL, 0) < 0)
             return niclab_error();
         device->bars[i].size = channel->reply.value;
+        if (channel->reply.offset && map_doorbells(self, &device->bars[i], channel->reply.offset) < 0)
+            return niclab_error();
     }
     return 0;
 }
@@ -133,6 +147,9 @@ static int embedded_release(struct device *device) {
                      : 0;
     while (self->interrupt_count)
         close(self->interrupt_fds[--self->interrupt_count]);
+    for (unsigned i = 0; i < BAR_COUNT; i++)
+        if (device->bars[i].doorbells)
+            munmap(device->bars[i].doorbells, DOORBELLS_SIZE);
     /* If the lab has died, the card is as stopped as a card can be. */
     return channel->death.kind == NICLAB_DEVICE_ERROR ? 0 : result;
 }

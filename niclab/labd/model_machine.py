@@ -1,0 +1,212 @@
+"""A lab whose cards are the 82599 model's. model82599/attach/lab.c is the other half."""
+
+from __future__ import annotations
+
+import enum
+import os
+import socket
+import subprocess
+import tempfile
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from niclab.labd.bus import place_bars
+from niclab.labd.cables import SOCKET_ROOM, make_wire
+from niclab.labd.machine import LabPort, Machine, MachineError
+from niclab.labd.memory import RAM_SIZE, anonymous_file
+from niclab.labd.spec import FIRST_SLOT, LabSpec
+from pydriver import pci
+from pydriver.device import Device
+from pydriver.errors import DeviceError
+from pydriver.platforms.protocol import (
+    CONFIG,
+    DOORBELLS_SIZE,
+    MAX_VECTORS,
+    Answer,
+    Control,
+    Message,
+    space_name,
+    take_message,
+)
+from pydriver.primitives import Region
+
+TIMEOUT = 30.0
+DOORBELLS = 0x10_0000  # RAM that no driver is given as a page
+NOT_MAPPED = {False: 6, True: 5}  # an Intel IOMMU's reason for a fault, by whether the access was a write
+
+
+class Ask(enum.IntEnum):
+    READ = 1
+    PEEK = 2
+    WRITE = 3
+    POWER_ON = 4
+    MAP = 5
+    DOORBELLS = 6
+    VECTOR = 7
+    SOCKET = 8
+    REPORTS = 9
+    FAULTS = 10
+
+
+class ModelProcess:
+    """It ends when our socket closes."""
+
+    def __init__(self, program: str, spec: LabSpec) -> None:
+        self.ram_fd = anonymous_file(RAM_SIZE)
+        self.socket, theirs = socket.socketpair()
+        self.socket.settimeout(TIMEOUT)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stream = bytearray()
+        with theirs:
+            fds = theirs.fileno(), self.ram_fd
+            command = [program, *map(str, (spec.link_speed, "lab", len(spec.ports), *fds))]
+            self.process = subprocess.Popen(command, pass_fds=fds, stdout=self._log, stderr=self._log)
+
+    def post(self, request: Message, *fds: int) -> None:
+        try:
+            socket.send_fds(self.socket, [request.pack()], fds)
+        except OSError:
+            self.fail()
+
+    def call(self, request: Message) -> Message:
+        self.post(request._replace(tag=1))
+        while not (answer := take_message(self._stream)):
+            data = b""
+            with suppress(OSError):
+                data = self.socket.recv(1 << 16)
+            if not data:
+                self.fail()
+            self._stream += data
+        if answer.op != Answer.OK:
+            raise DeviceError(answer.text)
+        return answer
+
+    def fail(self) -> NoReturn:
+        try:
+            code = self.process.wait(2)
+            what = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+        except subprocess.TimeoutExpired:
+            what = f"did not answer for {TIMEOUT:g} s"
+        said = os.pread(self._log.fileno(), 1000, 0).decode(errors="replace").strip()
+        raise MachineError(f"the 82599 model {what}{', saying: ' if said else ''}{said}")
+
+
+class ModelRegion(Region):
+    def __init__(self, model: ModelProcess, port: int, space: int, size: int) -> None:
+        super().__init__(space_name(space), size)
+        self._model, self._where = model, (port, space)
+
+    def _load(self, offset: int, width: int) -> int:
+        return self._model.call(Message(Ask.READ, *self._where, width, offset=offset)).value
+
+    def _peek(self, offset: int, width: int) -> int:
+        return self._model.call(Message(Ask.PEEK, *self._where, width, offset=offset)).value
+
+    def _store(self, offset: int, width: int, value: int) -> None:
+        self._model.post(Message(Ask.WRITE, *self._where, width, offset=offset, value=value))
+
+
+class ModelCard(Device):
+    def __init__(self, model: ModelProcess, number: int, name: str, address: str) -> None:
+        self._model, self._number = model, number
+        config = ModelRegion(model, number, CONFIG, pci.CONFIG_SIZE)
+        super().__init__(name, address, config, place_bars(config, FIRST_SLOT + number))
+        self.msix = next(each.offset for each in self.capabilities if each.id == pci.CAP_MSIX)
+        self.reset()
+
+    def reset(self) -> None:
+        """Switch the card off and on, and do what firmware would. It then reaches no memory."""
+        self._model.post(Message(Ask.POWER_ON, self._number))
+        for bar in self.bars.values():
+            pci.assign_bar(self.config, bar)
+        self.header.command = pci.Command.MEMORY_SPACE
+
+    def _map_bar(self, bar: pci.Bar) -> Region:
+        return ModelRegion(self._model, self._number, bar.index, bar.size)
+
+    def _release(self) -> None:
+        self.reset()
+
+
+class ModelMachine(Machine):
+    def __init__(self, spec: LabSpec, program: str) -> None:
+        self._model = model = ModelProcess(program, spec)
+        self._cards = [ModelCard(model, n, port.name, port.address) for n, port in enumerate(spec.ports)]
+        self._pages_mapped = [0] * len(self._cards)
+        super().__init__(spec, self._cards, model.ram_fd, model.socket)
+        for port in self.ports:
+            model.call(Message(Ask.DOORBELLS, port.number, offset=self.doorbells(port, 0)))
+
+    def doorbells(self, port: LabPort, bar: int) -> int:
+        return DOORBELLS + port.number * DOORBELLS_SIZE if bar == 0 else 0
+
+    def control(self, port: LabPort, what: int, value: int) -> Message:
+        if what not in list(Control):
+            raise DeviceError(f"the model has no control {what}")
+        return self._model.call(Message(what, port.number, value=value))
+
+    def receive(self) -> None:
+        self._model.fail()  # it speaks only when asked, so this is the end of its file
+
+    def flush(self) -> None:
+        """Nothing is kept back here, and the model writes to the interrupts' pipes itself."""
+
+    def sync(self) -> None:
+        self._model.call(Message(Control.CLOCK))
+
+    def end(self) -> None:
+        self._model.process.kill()
+        self._model.process.wait()
+
+    def interrupts(self, port: LabPort, count: int) -> list[int]:
+        if not 1 <= count <= MAX_VECTORS:
+            raise DeviceError(f"{port.slot.name} can have 1 to {MAX_VECTORS} interrupt vectors, not {count}")
+        pipes = [os.pipe() for _ in range(count)]
+        for vector, (_, write_end) in enumerate(pipes):
+            self._model.post(Message(Ask.VECTOR, port.number, offset=vector), write_end)
+            os.close(write_end)
+        card = self._cards[port.number]
+        card.config.write(card.msix + pci.Msix.message_control.offset, 2, pci.MsixControl.ENABLE)
+        self.sync()
+        return [read_end for read_end, _ in pipes]
+
+    def _connect_card(self, port: LabPort) -> None:
+        """It is on its cable all along, and discards until a driver starts its receiver."""
+
+    def _connect_socket(self, port: LabPort) -> socket.socket:
+        ours, theirs = make_wire()
+        with ours:
+            for end in (ours, theirs):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_ROOM)
+            self._model.post(Message(Ask.SOCKET, port.number), ours.fileno())
+        self.sync()
+        return theirs
+
+    def _disconnect(self, port: LabPort) -> None:
+        self._cards[port.number].reset()
+        self._pages_mapped[port.number] = 0
+        self.sync()
+
+    def _confine(self, port: LabPort) -> None:
+        pages = port.tenant.pages if port.tenant else []
+        for address, ram_address in pages[self._pages_mapped[port.number] :]:
+            self._model.call(Message(Ask.MAP, port.number, offset=ram_address, value=address))
+        self._pages_mapped[port.number] = len(pages)
+
+    def _rows(self, port: LabPort, what: Ask) -> list[list[str]]:
+        return [line.split("\t") for line in self._model.call(Message(what, port.number)).text.splitlines()]
+
+    def _ask(self, port: LabPort, topic: str) -> Any:
+        match topic:
+            case "reports":
+                rows = self._rows(port, Ask.REPORTS)
+                return [{"rule": rule, "severity": severity, "text": text} for rule, severity, text in rows]
+            case "messages":
+                return [f"{severity}: {text}" for _, severity, text in self._rows(port, Ask.REPORTS)]
+            case "faults":
+                rows = self._rows(port, Ask.FAULTS) if self.spec.iommu else []
+                faults = [(int(address) & -4096, write == "1") for address, write in rows]
+                return [{"address": at, "write": write, "reason": NOT_MAPPED[write]} for at, write in faults]
+            case "model":
+                return {"pid": self._model.process.pid}
+        raise DeviceError(f"the lab knows nothing about {topic!r}")
