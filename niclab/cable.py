@@ -61,6 +61,10 @@ class CableSocket:
                     break
         return frames
 
+    def fileno(self) -> int:
+        """A datagram socket that never blocks, with one frame in each datagram."""
+        return self._socket.fileno()
+
     def unread(self) -> int | None:
         """A measure of the frames that were sent and that QEMU has not fetched. Only Linux can tell."""
         if sys.platform != "linux":

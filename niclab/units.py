@@ -34,12 +34,12 @@ class Rate:
         if not 0 < self.value < math.inf:
             raise UnitError("a rate must be above zero. Leave it out to send as fast as possible.")
 
-    def interval(self, frame_size: int) -> float:
+    def interval(self, frame_size: float) -> float:
         """The seconds from the start of a frame of this size to the start of the next."""
         return (wire_bits(1, frame_size) if self.in_bits else 1) / self.value
 
 
-def wire_bits(frames: int, size: int) -> int:
+def wire_bits(frames: int, size: float) -> float:
     """The bit times that `frames` frames of `size` bytes in all take on an Ethernet."""
     return 8 * (size + frames * WIRE_OVERHEAD)
 
@@ -102,6 +102,15 @@ def parse_duration(text: str) -> float:
     if value <= 0:
         raise UnitError(f"{text!r} is not a duration above zero, such as 10s, 500ms or 2min.")
     return value
+
+
+def as_seconds(duration: float | str) -> float:
+    """A duration that a script gives, either as text or as a number of seconds."""
+    if isinstance(duration, str):
+        return parse_duration(duration)
+    if not 0 < duration < math.inf:
+        raise UnitError(f"{duration!r} is not a duration above zero, such as 0.5 or '500ms'.")
+    return duration
 
 
 def with_prefix(value: float, unit: str) -> str:

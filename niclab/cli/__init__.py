@@ -10,7 +10,20 @@ from typing import Annotated
 
 import typer
 
-from niclab.cli import assembled, binding, course, debug, diagnose, labs, machine, output, selftest, traffic
+from niclab.cli import (
+    assembled,
+    binding,
+    course,
+    debug,
+    diagnose,
+    generate,
+    labs,
+    machine,
+    output,
+    rfc2544,
+    selftest,
+    traffic,
+)
 from pydriver.errors import DriverError
 
 app = typer.Typer(
@@ -21,7 +34,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for group in (traffic, machine, selftest, diagnose, debug, course, labs, assembled, binding):
+for group in (
+    traffic,
+    generate,
+    rfc2544,
+    machine,
+    selftest,
+    diagnose,
+    debug,
+    course,
+    labs,
+    assembled,
+    binding,
+):
     app.add_typer(group.commands)
 
 

@@ -5,6 +5,7 @@ crosses into the grader's process.
 """
 
 from niclab.labkit.card import Card, Hardware, Port, bring_up
+from niclab.labkit.host import Host
 from niclab.labkit.interrupt import Interrupt
 from niclab.labkit.packets import BUFFER_SIZE, CAPACITY, HEADROOM, Packet, Pool
 from niclab.labkit.pagemap import pagemap_of
@@ -23,6 +24,7 @@ __all__ = [
     "DescriptorFlags",
     "Feature",
     "Hardware",
+    "Host",
     "Interrupt",
     "Memory",
     "Packet",

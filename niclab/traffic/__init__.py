@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from niclab.traffic.errors import TrafficError
     from niclab.traffic.flows import Capture, Flow
+    from niclab.traffic.forwarder import TimedForwarder
     from niclab.traffic.histogram import Histogram
     from niclab.traffic.patterns import Bursts, Constant, Gaps, Poisson
+    from niclab.traffic.result import Result
+    from niclab.traffic.tester import Tester
+    from niclab.traffic.throughput import rfc2544
     from niclab.traffic.values import Random, Range
 
 from niclab.units import IMIX
@@ -23,15 +27,23 @@ __all__ = [
     "Poisson",
     "Random",
     "Range",
+    "Result",
+    "Tester",
+    "TimedForwarder",
     "TrafficError",
+    "rfc2544",
 ]
 
 # These load on first use: they need NumPy, and `niclab pktgen`, which shares the pacer, does not.
 _MODULES = {
     "errors": "TrafficError",
     "flows": "Capture Flow",
+    "forwarder": "TimedForwarder",
     "histogram": "Histogram",
     "patterns": "Bursts Constant Gaps Poisson",
+    "result": "Result",
+    "tester": "Tester",
+    "throughput": "rfc2544",
     "values": "Random Range",
 }
 

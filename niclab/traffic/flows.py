@@ -17,16 +17,33 @@ from niclab.traffic.patterns import Constant, Gaps, Pattern, Shape, parse_patter
 from niclab.traffic.template import Name, Template
 from niclab.traffic.values import Values, drawing
 from niclab.units import Rate, parse_rate, parse_sizes
+from pydriver import Batch
 
+AHEAD = 2048  # How many frames `fill` makes at a time.
 FIRST_STREAM = 0x4E00  # Streams count from here, so that the zeros at a stranger's end are no tag.
 
 
 class Source(ABC):
     """The frames of one flow, from its first."""
 
+    _ahead, _used = Frames.blank(0, 0), 0
+
     @abstractmethod
     def take(self, count: int) -> Frames:
         """The next frames. Fewer than `count` are the last."""
+
+    def fill(self, batch: Batch, limit: int | None = None) -> int:
+        """Append the next frames to `batch`, whatever their rate, and return how many. Not with `take`."""
+        wanted, count = batch.room if limit is None else min(limit, batch.room), 0
+        while count < wanted:
+            if self._used == len(self._ahead):
+                self._ahead, self._used = self.take(AHEAD), 0
+            stop = min(len(self._ahead), self._used + wanted - count)
+            loaded = batch.load(self._ahead.rows, self._ahead.lengths, self._used, stop) if stop else 0
+            if not loaded:  # The flow has ended, or the pool is empty.
+                break
+            self._used, count = self._used + loaded, count + loaded
+        return count
 
 
 class Traffic(ABC):
@@ -51,6 +68,10 @@ class Traffic(ABC):
     @property
     def paced(self) -> bool:
         return bool(self.rate) or isinstance(self.pattern, Gaps)
+
+    @property
+    def endless(self) -> bool:
+        return not (isinstance(self.pattern, Gaps) and self.pattern.listed is None)
 
     @property
     @abstractmethod
@@ -159,6 +180,10 @@ class Capture(Traffic):
     @property
     def paced(self) -> bool:
         return super().paced or isinstance(self.pattern, _OwnTimes)
+
+    @property
+    def endless(self) -> bool:
+        return False
 
     @property
     def mean_size(self) -> float:

@@ -1,0 +1,173 @@
+"""The traffic generator's command. What it runs is in `niclab.traffic`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import niclab
+from niclab.cli import options, output
+from niclab.cli.rates import live_rates
+from niclab.cli.signals import stop_requests
+from niclab.files import replacing
+from pydriver import SetupError
+from pydriver.nic import BATCH
+
+if TYPE_CHECKING:
+    from niclab.traffic import Tester
+    from niclab.traffic.flows import Traffic
+
+commands = typer.Typer()
+
+
+def _text(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help)
+
+
+Method = Annotated[str, options.choice("--method", ("software", "hardware", "gaps"), "How to keep the rate.")]
+Template = Annotated[
+    str | None, _text("--template", "SCAPY", "Such as 'Ether()/IPv6()/UDP()'. Default: UDP.")
+]
+Stepped = Annotated[
+    bool,
+    typer.Option("--stepped", help="Use an 82599 model of its own and step its clock, for exact results."),
+]
+Plot = Annotated[Path | None, _text("--plot", "FILE", "Draw the result as a .png, .svg or .pdf file.")]
+
+
+@contextmanager
+def connected(nic: str | None, platform: str | None, stepped: bool) -> Iterator[niclab.Lab]:
+    if stepped and (nic not in (None, "82599") or platform not in (None, "embedded")):
+        raise SetupError("only the 82599 model has a stepped clock: leave out --nic and --platform")
+    with niclab.connect(nic="82599" if stepped else nic, platform=platform, private=stepped) as lab:
+        yield lab
+
+
+def check_plot(path: Path | None) -> None:
+    """Before the run, so that no measurement is lost to a bad name."""
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise SetupError(f"{path}: a plot is a .png, .svg or .pdf file")
+    if path and not path.parent.is_dir():
+        raise SetupError(f"{path}: there is no folder {path.parent}")
+
+
+def save_plot(figure: Any, path: Path) -> None:
+    with replacing(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:].lower())
+
+
+@commands.command()
+def generate(
+    port: Annotated[
+        str | None, typer.Argument(metavar="PORT", help="The port to send on. Default: a0.")
+    ] = None,
+    to: Annotated[
+        str | None, _text("--to", "PORT", "Receive there, or `none`. Default: the far end, if it is free.")
+    ] = None,
+    script: Annotated[Path | None, _text("--script", "FILE", "A Python file that sets `flows`.")] = None,
+    replay: Annotated[Path | None, _text("--replay", "FILE", "A capture to send, at its own times.")] = None,
+    speed: Annotated[float | None, _text("--speed", "FACTOR", "Replay this many times as fast.")] = None,
+    skip_unfit: Annotated[bool, typer.Option("--skip-unfit", help="Replay only what can be sent.")] = False,
+    template: Template = None,
+    vary: Annotated[
+        list[str] | None,
+        _text("--vary", "FIELD=VALUES", "Such as UDP.dport=1-99, =53,80 or IP.src=random:10.0.0.0/8."),
+    ] = None,
+    size: Annotated[str | None, _text("--size", "BYTES", "Without the FCS: 60, 60,124 or imix.")] = None,
+    rate: Annotated[str | None, _text("--rate", "RATE", "Such as 10kpps, 500Mbit/s or 10%.")] = None,
+    pattern: Annotated[
+        str | None, _text("--pattern", "PATTERN", "constant, poisson, bursts:32 or gaps:10us,90us.")
+    ] = None,
+    method: Method = "software",
+    count: options.Count = None,
+    duration: options.Duration = None,
+    batch: options.Batch = BATCH,
+    latency: Annotated[bool, typer.Option("--latency", help="Time frames on their way.")] = False,
+    plot: Plot = None,
+    capture: Annotated[Path | None, _text("--capture", "FILE", "Record what arrives.")] = None,
+    stepped: Stepped = False,
+    nic: options.Nic = None,
+    platform: options.Platform = None,
+    as_json: options.Json = False,
+) -> None:
+    """Send scripted traffic, and measure its loss and latency."""
+    from niclab.apps import Meter
+    from niclab.captures import CaptureWriter
+
+    check_plot(plot)
+    if capture and any(
+        capture.exists() and source and capture.samefile(source) for source in (replay, script)
+    ):
+        raise SetupError(f"{capture} is what is being sent. Give --capture another name.")
+    given = {"template": template, "vary": vary, "size": size, "rate": rate, "pattern": pattern}
+    flows = _flows(script, replay, given | {"speed": speed, "skip_unfit": skip_unfit or None})
+    with (
+        stop_requests() as stop_requested,
+        connected(nic, platform, stepped) as lab,
+        _tester(lab, port, to, flows, stepped) as tester,
+        CaptureWriter(capture) if capture else nullcontext() as writer,
+    ):
+        generator = tester.generator(
+            *flows,
+            method=method,
+            count=count,
+            duration=duration,
+            batch=batch,
+            latency=latency or bool(plot),
+            sink=writer.write if writer else None,
+        )
+        with live_rates(Meter(generator.nics)) as show_rates:
+            ports = ", ".join(each.name for each in generator.nics)
+            output.say(f"generate: {ports} up on {lab.platform.name}. Ctrl-C stops.")
+            generator.run(on_tick=lambda: generator.stop() if stop_requested() else show_rates())
+        result = generator.report()
+    if as_json:
+        output.print_json({"command": "generate", **result.as_json()})
+    else:
+        print(result)
+    if plot:
+        save_plot(result.plot(), plot)
+
+
+def _flows(script: Path | None, replay: Path | None, given: dict[str, Any]) -> "list[Traffic]":
+    from niclab.traffic import Capture, Flow, scripts
+
+    given = {name: value for name, value in given.items() if value is not None}
+    of_replay = {"speed", "skip_unfit"}
+    allowed = set() if script else {"rate", "pattern", *of_replay} if replay else set(given) - of_replay
+    if extra := [name for name in given if name not in allowed] + ["replay"] * bool(script and replay):
+        reason = (
+            "--script decides that" if script else "--replay decides that" if replay else "it is for --replay"
+        )
+        raise SetupError(f"leave out --{extra[0].replace('_', '-')}: {reason}")
+    if script:
+        return scripts.flows_of(script)
+    if replay:
+        capture = Capture(replay, **given)
+        for note in capture.replay.notes:
+            output.say(f"generate: {replay}: {note}")
+        return [capture]
+    packet = scripts.parse_template(given.pop("template")) if "template" in given else None
+    return [Flow(packet, dict(map(scripts.parse_vary, given.pop("vary", []))), **given)]
+
+
+def _tester(
+    lab: niclab.Lab, port: str | None, to: str | None, flows: "list[Traffic]", stepped: bool
+) -> "Tester":
+    from niclab.traffic import Tester
+
+    port = port or next(iter(lab.ports))
+    if to is None:
+        to = lab.platform.port(port).peer
+        if to and (holder := lab.holder(to)):
+            output.say(
+                f"generate: {to} is open in {holder}, so nothing is received. --to names another port."
+            )
+            to = None
+    receive = None if to is None or to.lower() == "none" else to
+    tester = Tester(lab, port, receive, queues=1 + max(0, *(flow.queue for flow in flows)))
+    if stepped:
+        tester.model.stop_clock()
+    return tester

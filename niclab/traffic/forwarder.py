@@ -1,0 +1,54 @@
+"""A forwarder whose costs are stated rather than suffered, so that the right measurement of it is known."""
+
+from niclab.traffic.errors import TrafficError
+from niclab.units import parse_duration
+from pydriver import Batch, Nic
+from pydriver.nic import BATCH
+
+
+class TimedForwarder:
+    """Forwards from `source` to `destination` in rounds, inside the generator's own loop and by its clock.
+
+    A round takes up to `batch` frames. It lasts `per_round`, and `per_frame` more for each of them, and they
+    leave at its end. What the destination has no room for is dropped.
+    """
+
+    def __init__(
+        self,
+        source: Nic,
+        destination: Nic,
+        *,
+        per_frame: float | str,
+        per_round: float | str = "5us",
+        batch: int = BATCH,
+    ) -> None:
+        self._per_frame, self._per_round = (
+            1e9 * (parse_duration(time) if isinstance(time, str) else time) for time in (per_frame, per_round)
+        )
+        if not (self._per_frame >= 0 and self._per_round > 0 and batch >= 1):
+            raise TrafficError("a round takes some time, a frame no less than none, and a batch has a frame")
+        self._rx, self._tx = source.rx_path(), destination.tx_path()
+        self._batch = Batch(source.pool, batch)
+        self.wakes_at = 0.0
+
+    @property
+    def limit(self) -> float:
+        """The most frames that it forwards in a second."""
+        size = self._batch.capacity
+        return 1e9 * size / (self._per_round + size * self._per_frame)
+
+    @property
+    def holds_frames(self) -> bool:
+        return len(self._batch) > 0
+
+    def poll(self, now: float) -> bool:
+        """End the round if its time is over, and begin the next. Returns whether frames moved."""
+        if now < self.wakes_at:
+            return False
+        # A busy forwarder keeps to a schedule, so that our lateness is not taken for its cost.
+        start = self.wakes_at if self.holds_frames else now
+        moved = self._tx.send(self._batch)
+        self._batch.free()
+        count = self._rx.receive(self._batch)
+        self.wakes_at = start + self._per_round + count * self._per_frame
+        return bool(moved or count)

@@ -1,0 +1,96 @@
+"""Flows merged into one sequence of frames, each with the time at which it is due."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from niclab.traffic.flows import Traffic
+from niclab.traffic.frames import Frames, Numbers, Times
+from niclab.traffic.template import MIN_SIZE
+from niclab.units import WIRE_OVERHEAD
+
+FILLER = -1  # In place of a flow's index: a frame that only takes up time.
+
+
+@dataclass(slots=True)
+class Block:
+    frames: Frames
+    due: Times  # From the start of the run, in order.
+    flow: Numbers  # An index into the run's flows.
+
+    def __len__(self) -> int:
+        return len(self.due)
+
+    def __getitem__(self, which: slice | Numbers) -> "Block":
+        return Block(self.frames[which], self.due[which], self.flow[which])
+
+
+def wire_bytes(frames: Frames) -> Numbers:
+    """What each frame takes up on the wire. A card pads a short one."""
+    return np.maximum(frames.lengths, MIN_SIZE).astype(np.int64) + WIRE_OVERHEAD
+
+
+def schedule(
+    flows: Sequence[Traffic],
+    first_stream: int,
+    line_rate: float | None,
+    size: int,
+    count: float = math.inf,
+    duration: float = math.inf,
+) -> Iterator[Block]:
+    """Blocks of about `size` frames, up to `count` frames in all or `duration` nanoseconds."""
+    each = [
+        _blocks_of(flow, index, first_stream + index, line_rate, size) for index, flow in enumerate(flows)
+    ]
+    for block in each[0] if len(each) == 1 else _merged(each):
+        allowed = int(min(count, int(np.searchsorted(block.due, duration))))
+        if allowed:
+            yield block if allowed == len(block) else block[:allowed]
+        count -= allowed
+        if allowed < len(block) or not count:
+            return
+
+
+def _blocks_of(flow: Traffic, index: int, stream: int, line_rate: float | None, size: int) -> Iterator[Block]:
+    source, rate = flow.source(stream), flow.rate_on(line_rate)
+    # With the index, so that two flows with one seed are still independent.
+    shape = flow.pattern.start(np.random.default_rng([flow.seed, 0, index]))
+    indices, start = np.full(size, index, np.int16), 0.0
+    while frames := source.take(size):
+        if not flow.paced:  # Times that only make the flows take turns.
+            yield Block(frames, np.arange(start, start + len(frames)), indices[: len(frames)])
+            start += len(frames)
+            continue
+        bits = 8e9 * wire_bytes(frames)
+        wire = bits / (line_rate or math.inf)
+        even = (
+            wire if not rate else bits / rate.value if rate.in_bits else np.full(len(bits), 1e9 / rate.value)
+        )
+        gaps = shape(even, wire)
+        # Summed within the block first, so that rounding does not grow with the length of the run.
+        due = start + np.concatenate([[0.0], np.cumsum(gaps)])
+        count, start = min(len(frames), len(due)), due[-1]
+        yield (
+            Block(frames, due[:count], indices[:count])
+            if count == len(frames)
+            else Block(frames[:count], due[:count], indices[:count])
+        )
+        if len(gaps) < len(frames):
+            return
+
+
+def _merged(flows: list[Iterator[Block]]) -> Iterator[Block]:
+    waiting: dict[Iterator[Block], Block | None] = dict.fromkeys(flows)
+    while ready := {flow: block for flow, held in waiting.items() if (block := held or next(flow, None))}:
+        # Up to here, no flow can still come up with an earlier frame.
+        horizon = min(block.due[-1] for block in ready.values())
+        parts, waiting = [], {}
+        for flow, block in ready.items():
+            cut = int(np.searchsorted(block.due, horizon, "right"))
+            parts.append(block[:cut])
+            waiting[flow] = block[cut:]
+        due = np.concatenate([part.due for part in parts])
+        whole = Block(Frames.joined([p.frames for p in parts]), due, np.concatenate([p.flow for p in parts]))
+        yield whole[np.argsort(due, kind="stable")]

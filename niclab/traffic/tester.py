@@ -1,0 +1,256 @@
+"""A port that sends and one that receives, and the calibration of what is measured between them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, Literal, Self
+
+from niclab import platforms
+from niclab.lab import Lab
+from niclab.traffic import methods
+from niclab.traffic.arrivals import Sink
+from niclab.traffic.clocks import Clock, HostClock, SteppedClock
+from niclab.traffic.errors import TrafficError
+from niclab.traffic.flows import FIRST_STREAM, Flow, Traffic
+from niclab.traffic.generator import Beside, Generator
+from niclab.traffic.histogram import Histogram
+from niclab.traffic.result import Result
+from niclab.traffic.stamps import HardwareStamps, SoftwareStamps, clock_offset
+from niclab.units import as_seconds, parse_count
+from pydriver import Extra, Nic, PortError, cards
+from pydriver.nic import BATCH
+
+RING_SIZE = 4096  # On an 82599. It carries the card over the moments in which Python is busy.
+STREAMS = 4096
+CALIBRATION = {"count": 400, "rate": "4kpps"}
+
+Latency = bool | Literal["hardware", "software"]
+
+
+class Tester:
+    """Opens `send` and `receive`, which is by default the other end of its cable, and may be None."""
+
+    __test__ = False  # Its name is no reason for pytest to collect it.
+
+    def __init__(
+        self,
+        lab: Lab,
+        send: str = "a0",
+        receive: str | None = "peer",
+        *,
+        queues: int = 1,
+        driver: str = "cython",
+    ) -> None:
+        self.lab, self._driver = lab, driver
+        self._peer = lab.platform.port(send).peer
+        if receive == "peer" and not self._peer:
+            raise PortError(f"the far end of {send} is in another machine: name the port where frames return")
+        receive = self._peer if receive == "peer" else receive
+        self.on_tick: Callable[[], None] | None = None  # `run` calls it ten times a second. It may raise.
+        self._streams = 0
+        self._cables: dict[object, Histogram] = {}
+        with ExitStack() as stack:
+            self.sender = stack.enter_context(self._open(send, queues))
+            self.receiver = self.sender if receive == send else None
+            if receive and receive != send:
+                self.receiver = stack.enter_context(self._open(receive))
+            for nic in filter(None, (self.sender, self.receiver)):
+                nic.wait_for_link()
+            if self.receiver and len(self.receiver.queues) > 1:
+                self.receiver.rss.table = [0]  # Frames that are spread over queues would seem reordered.
+            self.model = self._find_model()
+            if self.receiver and lab.platform.name != "embedded":
+                self.calibrate()  # Now, before a forwarder takes the cable's other end.
+            self._ports = stack.pop_all()
+
+    def _open(self, name: str, queues: int = 1) -> Nic:
+        with self.lab.watch(name) as device:
+            large = cards.identify(name, device.id).name == "82599"
+        return self.lab.open(name, queues=queues, ring_size=RING_SIZE if large else None, driver=self._driver)
+
+    def _find_model(self) -> Any:
+        if self.lab.platform.name != "embedded" or not self.sender.supports(Extra.CLOCK):
+            return None
+        from niclab.model82599 import Model  # type: ignore
+
+        return Model(self.lab)
+
+    def _clock(self) -> Clock:
+        return SteppedClock(self.model) if self.model and self.model.clock == "stepped" else HostClock()
+
+    # Running
+
+    def run(self, *flows: Traffic, **options: Any) -> Result:
+        """Send the flows, wait for what comes back, and return the result. It takes `generator`'s options."""
+        generator = self.generator(*flows, **options)
+        if all(options.get(end) is None for end in ("count", "duration")) and any(f.endless for f in flows):
+            raise TrafficError("this run would never end: give a count or a duration, or use start()")
+        generator.run(on_tick=self.on_tick)
+        return generator.report()
+
+    def start(self, *flows: Traffic, **options: Any) -> Generator:
+        """The same in the background. The generator has `stop()`, `wait()` and `report()`."""
+        return self.generator(*flows, **options).start()
+
+    def check(self, *flows: Traffic, method: str = "software") -> None:
+        """Refuse what this card cannot send."""
+        if strangers := [each for each in flows if not isinstance(each, Traffic)]:
+            raise TrafficError(f"each argument is a Flow or a Capture, not a {type(strangers[0]).__name__}")
+        methods.check(method, self.sender, flows)
+
+    def generator(
+        self,
+        *flows: Traffic,
+        method: str = "software",
+        count: int | str | None = None,
+        duration: float | str | None = None,
+        latency: Latency = False,
+        forwarder: Beside | None = None,
+        sink: Sink | None = None,
+        batch: int = BATCH,
+    ) -> Generator:
+        """A run that has not begun. docs/traffic.md describes the options."""
+        self.check(*flows, method=method)
+        if sink and not self.receiver:
+            raise TrafficError("recording what arrives needs a port that receives")
+        kind = self._kind_of_stamps(latency, method, flows)
+        return self._generator(
+            self.receiver,
+            flows,
+            kind,
+            method=method,
+            count=None if count is None else parse_count(str(count)),
+            duration=None if duration is None else as_seconds(duration),
+            batch=batch,
+            cable=self.calibrate(kind) if kind else None,
+            forwarder=forwarder,
+            sink=sink,
+        )
+
+    def _generator(
+        self, receiver: Nic | None, flows: Sequence[Traffic], kind: str, **options: Any
+    ) -> Generator:
+        if len(flows) > STREAMS:
+            raise TrafficError(f"a run has at most {STREAMS} flows: vary a field of one flow for more")
+        # New tags for each run, so that a straggler from the one before is not counted.
+        first_stream, self._streams = FIRST_STREAM + self._streams, (self._streams + len(flows)) % STREAMS
+        clock = self._clock()
+        stamps: HardwareStamps | SoftwareStamps | None = None
+        if kind == "software":
+            stamps = SoftwareStamps(clock, len(flows))
+        elif kind and receiver:
+            name = (
+                f"the model's timestamps, its clock {self.model.clock}" if self.model else "82599 timestamps"
+            )
+            numbered = [index for index, flow in enumerate(flows) if flow.numbered]
+            stamps = HardwareStamps(self.sender, receiver, self._offset_to(receiver), name, numbered)
+        return Generator(
+            self.sender, receiver, flows, clock=clock, first_stream=first_stream, stamps=stamps, **options
+        )
+
+    # Latency
+
+    def _best_stamps(self) -> str:
+        both = self.receiver and all(nic.supports(Extra.CLOCK) for nic in (self.sender, self.receiver))
+        return "hardware" if both else "software"
+
+    def _kind_of_stamps(self, latency: Latency, method: str, flows: Sequence[Traffic]) -> str:
+        if not latency:
+            return ""
+        if latency not in (True, "hardware", "software"):
+            raise TrafficError(f'latency is True, False, "hardware" or "software", not {latency!r}')
+        if not self.receiver or not any(flow.numbered for flow in flows):
+            raise TrafficError("latency needs a port that receives, and a flow that is numbered")
+        kind = self._best_stamps() if latency is True else latency
+        if kind == "hardware":
+            self.sender.require(Extra.CLOCK)
+            self.receiver.require(Extra.CLOCK)
+        elif method != "software":
+            raise TrafficError(
+                f"with {methods.METHODS[method]} frames wait in the sender's ring, and software timestamps "
+                'would count that: use the method "software", or hardware timestamps'
+            )
+        return kind
+
+    def _offset_to(self, receiver: Nic) -> Callable[[], float]:
+        """Real clocks drift apart, so they are compared for each probe. The model's do not."""
+        compare = partial(clock_offset, self.sender, receiver)
+        if not self.model:
+            return compare
+        # Reading a modelled register takes far longer than a cable does, so time must stand still for it.
+        running = self.model.clock == "real"
+        self.model.stop_clock()
+        try:
+            offset = compare()
+        finally:
+            if running:
+                self.model.start_clock()
+        return lambda: offset
+
+    def calibrate(self, kind: str = "") -> Histogram | str:
+        """The latency of the sender's cable with nothing on it, or why that cannot be measured."""
+        kind = kind or self._best_stamps()
+        key = kind, self._clock().name, self.sender.link_speed
+        if key not in self._cables:
+            with self._plain_cable() as ends:
+                if isinstance(ends, str):
+                    return f"not measured: {ends}"
+                tester, far = ends
+                flow = Flow(rate=str(CALIBRATION["rate"]))
+                options = {
+                    "method": "software",
+                    "count": CALIBRATION["count"],
+                    "duration": None,
+                    "batch": BATCH,
+                }
+                generator = tester._generator(far, [flow], kind, **options)
+                generator.run()
+                latency = generator.report().latency
+                assert latency
+                if not latency.count:
+                    return f"not measured: nothing that {self.sender.name} sent reached {far.name}"
+                self._cables[key] = latency
+        return self._cables[key]
+
+    @contextmanager
+    def _plain_cable(self) -> Iterator[tuple["Tester", Nic] | str]:
+        peer = self._peer
+        if not peer:
+            yield f"the far end of {self.sender.name} is in another machine"
+        elif self.receiver and self.receiver.name == peer:
+            yield self, self.receiver
+        elif self.lab.platform.name == "embedded":
+            # All embedded cables are alike, so one in a lab of our own will do, and disturbs no forwarder.
+            nic = "82599" if self.model else "virtio"
+            with Lab(platforms.choose(nic, "embedded", False, False, private=True)) as lab:
+                twin = Tester(lab, self.sender.name, driver=self._driver)
+                if self.model:
+                    twin.model.speed = self.model.speed
+                    twin.sender.wait_for_link()
+                    if self.model.clock == "stepped":
+                        twin.model.stop_clock()
+                assert twin.receiver
+                yield twin, twin.receiver
+        elif holder := self.lab.holder(peer):
+            yield f"{peer} is open in {holder}. Start the generator before the forwarder"
+        else:
+            try:
+                far = self._open(peer)
+            except PortError as error:  # Such as when Linux is forwarding there.
+                yield str(error)
+                return
+            with far:
+                far.wait_for_link()
+                yield self, far
+
+    def close(self) -> None:
+        self._ports.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<tester, from {self.sender.name} to {self.receiver.name if self.receiver else 'nowhere'}>"

@@ -1,0 +1,271 @@
+"""RFC 2544's tests of a forwarder: throughput (26.1), latency (26.2) and frame loss rate (26.3)."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from niclab.traffic.errors import TrafficError
+from niclab.traffic.flows import Flow
+from niclab.traffic.generator import Beside
+from niclab.traffic.histogram import Histogram
+from niclab.traffic.methods import FCS, LIMITER_RANGE, METHODS
+from niclab.traffic.result import Result
+from niclab.traffic.tester import Tester
+from niclab.units import Rate, as_seconds, parse_rate, parse_sizes, wire_bits, with_prefix, with_time_unit
+
+VERSION = 1
+SIZES = (60, 124, 252, 508, 1020, 1276, 1514)  # Those of section 9.1, less the FCS.
+RFC_SECONDS = 60  # Section 24.
+FEWEST_FRAMES = 100  # A trial with fewer would say little, so the search goes no lower.
+FIRST_CONTACT = 3  # How often a few frames are sent before it is clear that nothing forwards them.
+
+# It is told the share of the work that is done, and what is being tried.
+Progress = Callable[[float, str], None]
+
+
+@dataclass(frozen=True)
+class Trial:
+    offered_pps: float
+    achieved_pps: float
+    sent: int
+    lost: int
+    kept_up: bool
+    dropped_here: int
+
+    @property
+    def passed(self) -> bool:
+        return self.kept_up and not self.lost
+
+    @property
+    def fault(self) -> str:
+        """Whose limit a failed trial met."""
+        return "the forwarder" if self.lost > self.dropped_here else "the generator"
+
+
+@dataclass
+class SizeResult:
+    size: int
+    ceiling_pps: float
+    throughput_pps: float = 0.0
+    limited_by: str = "the ceiling"
+    latency: Histogram | None = None
+    latency_kept_up: bool | None = None
+    search: list[Trial] = field(default_factory=list)
+    loss: list[Trial] = field(default_factory=list)
+
+
+def highest_passing(
+    passes: Callable[[float], bool], floor: float, ceiling: float, resolution: float
+) -> float:
+    """Search to within `resolution` of the answer itself, however far down it is. 0 if even `floor` fails."""
+    low, high = 0.0, ceiling
+    if passes(ceiling):
+        return ceiling
+    while not low:
+        if high <= floor:
+            return 0.0
+        rate = max(high / 4, floor)
+        low, high = (rate, high) if passes(rate) else (low, rate)
+    while high > low * (1 + resolution):
+        rate = math.sqrt(low * high)
+        low, high = (rate, high) if passes(rate) else (low, rate)
+    return low
+
+
+@dataclass(repr=False)
+class Report:
+    sender: str
+    receiver: str
+    platform: str
+    method: str
+    clock: str
+    trial_seconds: float
+    resolution: float
+    cable: Histogram | str
+    sizes: list[SizeResult]
+    interrupted: bool  # If so, `sizes` has those that were finished.
+
+    def as_json(self) -> dict[str, Any]:
+        sizes = [
+            vars(each)
+            | {"latency": each.latency.as_json() if each.latency else None}
+            | {name: [asdict(trial) for trial in getattr(each, name)] for name in ("search", "loss")}
+            for each in self.sizes
+        ]
+        cable = {"not_measured": self.cable} if isinstance(self.cable, str) else self.cable.as_json()
+        return {"version": VERSION, **vars(self), "cable": cable, "sizes": sizes}
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of the three tests."""
+        from niclab.traffic.plots import rfc2544_figure
+
+        return rfc2544_figure(self)
+
+    def __repr__(self) -> str:
+        rows = [
+            ("size (+FCS)", "throughput", "on the wire", "limited by", "median", "99 %", "loss at the top")
+        ]
+        for each in self.sizes:
+            timed = each.latency if each.latency and each.latency.count else None
+            median, tail = (with_time_unit(timed.percentile(share)) if timed else "-" for share in (50, 99))
+            top = each.loss[0]
+            rows.append((
+                f"{each.size} ({each.size + FCS})",
+                with_prefix(each.throughput_pps, "pps"),
+                with_prefix(each.throughput_pps * wire_bits(1, each.size), "bit/s"),
+                each.limited_by,
+                median + "*" * (each.latency_kept_up is False),
+                tail,
+                f"{top.lost / max(top.sent, 1):.1%} at {with_prefix(top.achieved_pps, 'pps')}",
+            ))  # fmt: skip
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        short = f" (RFC 2544 asks for {RFC_SECONDS} s)" if self.trial_seconds < RFC_SECONDS else ""
+        lines += [
+            "",
+            f"{self.sender} to {self.receiver} on {self.platform}, by {METHODS[self.method]} on {self.clock}",
+            f"trials of {with_time_unit(self.trial_seconds * 1e9)}{short}",
+            f"cable alone: {self.cable}",
+        ]
+        if any(each.limited_by == "the generator" for each in self.sizes):
+            lines.append(
+                "Where the generator is the limit, it fell behind, was held back or dropped frames itself. "
+                "The forwarder may do more."
+            )
+        if any(each.latency_kept_up is False for each in self.sizes):
+            lines.append("* The generator did not keep up while it measured this.")
+        if self.interrupted:
+            lines.append("It was stopped before the other sizes were done.")
+        return "\n".join(lines)
+
+
+def rfc2544(
+    tester: Tester,
+    sizes: Sequence[int] | int | str = SIZES,
+    *,
+    duration: float | str = 1.0,
+    max_rate: Rate | str | None = None,
+    resolution: float = 0.005,
+    method: str = "software",
+    forwarder: Beside | None = None,
+    template: Any = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Measure whatever leads from the tester's sender to its receiver. docs/traffic.md has the details."""
+    if not tester.receiver:
+        raise TrafficError("RFC 2544 needs a port where the frames come back, as in Tester(lab, 'a0', 'b1')")
+    if not 1e-4 <= resolution < 1:
+        raise TrafficError(f"the resolution is a share from 0.0001 to below 1, not {resolution}")
+    listed = parse_sizes(sizes) if isinstance(sizes, str) else [sizes] if isinstance(sizes, int) else sizes
+    line_rate = tester.sender.link_speed
+    top = parse_rate(max_rate, line_rate) if isinstance(max_rate, str) else max_rate
+    top = top or (Rate(line_rate, in_bits=True) if line_rate else None)
+    tests = [
+        _SizeTest(tester, template, size, as_seconds(duration), top, method, forwarder)
+        for size in dict.fromkeys(listed)
+    ]
+    if not tests:
+        raise TrafficError("the list of sizes is empty")
+    clock = tests[0].make_contact().clock
+    # Two trials to find the decade, those that halve the interval, one for latency, and some for loss.
+    expected = 3 + math.log2(math.log(4) / resolution) + 1 + 6
+    results = []
+    for index, test in enumerate(tests):
+
+        def tell(trials: int, text: str, index: int = index) -> None:
+            if progress:
+                progress((index + min(trials / expected, 0.99)) / len(tests), text)
+
+        try:
+            results.append(test.run(resolution, tell))
+        except KeyboardInterrupt:  # An hour's results are not thrown away for that.
+            if not results:
+                raise
+            break
+    if progress:
+        progress(1.0, "done")
+    ends = tester.sender.name, tester.receiver.name, tester.lab.platform.name
+    cable, interrupted = tester.calibrate(), len(results) < len(tests)
+    return Report(*ends, method, clock, as_seconds(duration), resolution, cable, results, interrupted)
+
+
+class _SizeTest:
+    """The three tests at one frame size. Making one checks its settings, before any frame is sent."""
+
+    def __init__(
+        self,
+        tester: Tester,
+        template: Any,
+        size: int,
+        seconds: float,
+        top: Rate | None,
+        method: str,
+        forwarder: Beside | None,
+    ) -> None:
+        self._tester, self._template, self._size, self._seconds = tester, template, size, seconds
+        self._method, self._forwarder = method, forwarder
+        self._ceiling = 1 / top.interval(size) if top else None
+        self._floor = FEWEST_FRAMES / seconds
+        tester.check(self._flow(self._ceiling or self._floor), method=method)
+        if method == "hardware":
+            least = (tester.sender.link_speed or 0) / (LIMITER_RANGE - 1)
+            self._floor = max(self._floor, least / (8 * (size + FCS)))
+        self._trials = 0
+        self._tell: Callable[[int, str], None] = lambda trials, text: None
+
+    def _flow(self, pps: float | None) -> Flow:
+        return Flow(self._template, size=self._size, rate=Rate(pps) if pps else None)
+
+    def make_contact(self) -> Result:
+        """A few frames first, as section 23 has it. They also find a forwarder that is missing."""
+        for _ in range(FIRST_CONTACT):
+            result = self._tester.run(self._flow(10_000), count=8, forwarder=self._forwarder)
+            if result.flows[0].received:
+                return result
+        raise TrafficError(
+            f"nothing that {result.sender} sends comes back on {result.receiver}: start a forwarder between "
+            "them, or have one started with --forwarder or --command"
+        )
+
+    def _run(self, what: str, pps: float | None, latency: bool = False) -> Result:
+        self._tell(
+            self._trials, f"{self._size} bytes, {what}" + (f" at {with_prefix(pps, 'pps')}" if pps else "")
+        )
+        self._trials += 1
+        options = {"method": self._method, "duration": self._seconds, "forwarder": self._forwarder}
+        return self._tester.run(self._flow(pps), latency=latency, **options)
+
+    def _trial(self, what: str, pps: float) -> Trial:
+        result = self._run(what, pps)
+        if not result.kept_up and not result.lost and result.pps > 0.9 * pps:
+            result = self._run(what, pps)  # A near miss is more often the host's hiccup than a limit.
+        return Trial(
+            pps, result.pps, result.sent, result.lost or 0, bool(result.kept_up), result.dropped_here
+        )
+
+    def run(self, resolution: float, tell: Callable[[int, str], None]) -> SizeResult:
+        self._tell = tell
+        # A virtual cable has no line rate, so the most that can be offered stands in for it.
+        ceiling = self._ceiling or max(self._run("finding the ceiling", None).pps, self._floor)
+        result = SizeResult(
+            self._size, ceiling, limited_by="the ceiling" if self._ceiling else "the generator"
+        )
+
+        def passes(pps: float) -> bool:
+            result.search.append(trial := self._trial("throughput", pps))
+            if not trial.passed:
+                result.limited_by = trial.fault
+            return trial.passed
+
+        result.throughput_pps = highest_passing(passes, self._floor, ceiling, resolution)
+        if result.throughput_pps:
+            timed = self._run("latency", result.throughput_pps, latency=True)
+            result.latency, result.latency_kept_up = timed.latency, timed.kept_up
+        # From the top in steps of a tenth, until two trials in a row lose nothing.
+        result.loss = result.search[:1]
+        for tenths in range(9, 0, -1):
+            if ceiling * tenths / 10 < self._floor or [each.lost for each in result.loss[-2:]] == [0, 0]:
+                break
+            result.loss.append(self._trial("loss", ceiling * tenths / 10))
+        return result
