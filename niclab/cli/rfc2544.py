@@ -148,7 +148,7 @@ def _timed(lab: "Lab", tester: "Tester", limit: str) -> "TimedForwarder":
     if rate.in_bits:
         raise SetupError(f"a forwarder's limit is in frames a second, such as 100kpps, not {limit}")
     # Small rings, since whatever a ring holds when a trial ends is forwarded on top of the limit.
-    nics = {name: lab.open(name, ring_size=64, driver="cython") for name in _between(lab, tester)}
+    nics = {name: lab.open(name, ring_size=64) for name in _between(lab, tester)}
     for each in nics.values():
         each.wait_for_link()
     left, right = _between(lab, tester)

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from niclab.traffic.departures import Departures
     from niclab.traffic.errors import TrafficError
     from niclab.traffic.flows import Capture, Flow
     from niclab.traffic.forwarder import TimedForwarder
@@ -21,6 +22,7 @@ __all__ = [
     "Bursts",
     "Capture",
     "Constant",
+    "Departures",
     "Flow",
     "Gaps",
     "Histogram",
@@ -36,6 +38,7 @@ __all__ = [
 
 # These load on first use: they need NumPy, and `niclab pktgen`, which shares the pacer, does not.
 _MODULES = {
+    "departures": "Departures",
     "errors": "TrafficError",
     "flows": "Capture Flow",
     "forwarder": "TimedForwarder",

@@ -18,6 +18,7 @@ from niclab.traffic.result import FlowResult, Result
 from niclab.traffic.schedule import Block, schedule
 from niclab.traffic.stamps import HardwareStamps, SoftwareStamps
 from pydriver import DeviceTimeoutError, Extra, Nic
+from pydriver.nic import BATCH
 
 TOLERANCE = 0.002  # A generator whose mean rate is off by more has not kept up.
 # Nothing is sent while a block is made. So blocks are small when frames must be on time, and else large.
@@ -39,12 +40,12 @@ class Generator(App):
         receiver: Nic | None,
         flows: Sequence[Traffic],
         *,
-        method: str,
         clock: Clock,
         first_stream: int,
-        count: int | None,
-        duration: float | None,
-        batch: int,
+        method: str = "software",
+        count: int | None = None,
+        duration: float | None = None,
+        batch: int = BATCH,
         stamps: HardwareStamps | SoftwareStamps | None = None,
         cable: Histogram | str | None = None,
         forwarder: Beside | None = None,

@@ -44,12 +44,18 @@ class HardwareStamps:
     """
 
     def __init__(
-        self, sender: Nic, receiver: Nic, offset: Callable[[], float], name: str, numbered: Sequence[int]
+        self,
+        sender: Nic,
+        receiver: Nic,
+        offset: Callable[[], float],
+        name: str,
+        numbered: Sequence[int],
+        spacing: int = SPACING,
     ) -> None:
         self.histogram = Histogram(name)
         self._leaving, self._arriving = sender.clock, receiver.clock
         self._offset = offset  # How far the receiver's clock is ahead of the sender's.
-        self._numbered = numbered
+        self._numbered, self._spacing = numbered, spacing
         self._random = random.Random(0)
         self._skip = 0
         self._tag: bytes | None = None  # Of the probe that is on its way.
@@ -66,7 +72,7 @@ class HardwareStamps:
             return None
         index = int(candidates[self._skip])
         # At random, or else a probe would always be the first frame of a burst.
-        self._skip = self._random.randrange(SPACING)
+        self._skip = self._random.randrange(self._spacing)
         # A probe that was lost may have left a stamp, which would block the next.
         self._leaving.tx_timestamp()
         self._arriving.rx_timestamp()

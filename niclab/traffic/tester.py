@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from niclab import platforms
 from niclab.lab import Lab
+from niclab.model82599 import Model
 from niclab.traffic import methods
 from niclab.traffic.arrivals import Sink
 from niclab.traffic.clocks import Clock, HostClock, SteppedClock
@@ -15,14 +16,14 @@ from niclab.traffic.flows import FIRST_STREAM, Flow, Traffic
 from niclab.traffic.generator import Beside, Generator
 from niclab.traffic.histogram import Histogram
 from niclab.traffic.result import Result
-from niclab.traffic.stamps import HardwareStamps, SoftwareStamps, clock_offset
+from niclab.traffic.stamps import SPACING, HardwareStamps, SoftwareStamps, clock_offset
 from niclab.units import as_seconds, parse_count
 from pydriver import Extra, Nic, PortError, cards
 from pydriver.nic import BATCH
 
 RING_SIZE = 4096  # On an 82599. It carries the card over the moments in which Python is busy.
 STREAMS = 4096
-CALIBRATION = {"count": 400, "rate": "4kpps"}
+CALIBRATION_FRAMES, CALIBRATION_RATE = 200, "2kpps"
 
 Latency = bool | Literal["hardware", "software"]
 
@@ -39,7 +40,7 @@ class Tester:
         receive: str | None = "peer",
         *,
         queues: int = 1,
-        driver: str = "cython",
+        driver: str | None = None,
     ) -> None:
         self.lab, self._driver = lab, driver
         self._peer = lab.platform.port(send).peer
@@ -48,6 +49,7 @@ class Tester:
         receive = self._peer if receive == "peer" else receive
         self.on_tick: Callable[[], None] | None = None  # `run` calls it ten times a second. It may raise.
         self._streams = 0
+        self._stamped_at: int | None = None  # The link's speed when the cards' clocks were started.
         self._cables: dict[object, Histogram] = {}
         with ExitStack() as stack:
             self.sender = stack.enter_context(self._open(send, queues))
@@ -58,22 +60,17 @@ class Tester:
                 nic.wait_for_link()
             if self.receiver and len(self.receiver.queues) > 1:
                 self.receiver.rss.table = [0]  # Frames that are spread over queues would seem reordered.
-            self.model = self._find_model()
+            self.model: Any = Model(lab) if Model.is_behind(lab) else None
             if self.receiver and lab.platform.name != "embedded":
                 self.calibrate()  # Now, before a forwarder takes the cable's other end.
             self._ports = stack.pop_all()
 
     def _open(self, name: str, queues: int = 1) -> Nic:
         with self.lab.watch(name) as device:
-            large = cards.identify(name, device.id).name == "82599"
-        return self.lab.open(name, queues=queues, ring_size=RING_SIZE if large else None, driver=self._driver)
-
-    def _find_model(self) -> Any:
-        if self.lab.platform.name != "embedded" or not self.sender.supports(Extra.CLOCK):
-            return None
-        from niclab.model82599 import Model  # type: ignore
-
-        return Model(self.lab)
+            card = cards.identify(name, device.id)
+        driver = self._driver or ("cython" if card.compiled_driver else "python")
+        ring_size = RING_SIZE if card.several_queues else None
+        return self.lab.open(name, queues=queues, ring_size=ring_size, driver=driver)
 
     def _clock(self) -> Clock:
         return SteppedClock(self.model) if self.model and self.model.clock == "stepped" else HostClock()
@@ -128,7 +125,12 @@ class Tester:
         )
 
     def _generator(
-        self, receiver: Nic | None, flows: Sequence[Traffic], kind: str, **options: Any
+        self,
+        receiver: Nic | None,
+        flows: Sequence[Traffic],
+        kind: str,
+        spacing: int = SPACING,
+        **options: Any,
     ) -> Generator:
         if len(flows) > STREAMS:
             raise TrafficError(f"a run has at most {STREAMS} flows: vary a field of one flow for more")
@@ -143,7 +145,7 @@ class Tester:
                 f"the model's timestamps, its clock {self.model.clock}" if self.model else "82599 timestamps"
             )
             numbered = [index for index, flow in enumerate(flows) if flow.numbered]
-            stamps = HardwareStamps(self.sender, receiver, self._offset_to(receiver), name, numbered)
+            stamps = HardwareStamps(self.sender, receiver, self._offset_to(receiver), name, numbered, spacing)
         return Generator(
             self.sender, receiver, flows, clock=clock, first_stream=first_stream, stamps=stamps, **options
         )
@@ -174,6 +176,11 @@ class Tester:
 
     def _offset_to(self, receiver: Nic) -> Callable[[], float]:
         """Real clocks drift apart, so they are compared for each probe. The model's do not."""
+        self._stamped_at = self._stamped_at or self.sender.link_speed
+        if self._stamped_at != self.sender.link_speed:
+            raise TrafficError(
+                "the link's speed has changed, and the cards' clocks with it: make a new Tester"
+            )
         compare = partial(clock_offset, self.sender, receiver)
         if not self.model:
             return compare
@@ -196,14 +203,8 @@ class Tester:
                 if isinstance(ends, str):
                     return f"not measured: {ends}"
                 tester, far = ends
-                flow = Flow(rate=str(CALIBRATION["rate"]))
-                options = {
-                    "method": "software",
-                    "count": CALIBRATION["count"],
-                    "duration": None,
-                    "batch": BATCH,
-                }
-                generator = tester._generator(far, [flow], kind, **options)
+                flow = Flow(rate=CALIBRATION_RATE)
+                generator = tester._generator(far, [flow], kind, spacing=1, count=CALIBRATION_FRAMES)
                 generator.run()
                 latency = generator.report().latency
                 assert latency
@@ -223,12 +224,11 @@ class Tester:
             # All embedded cables are alike, so one in a lab of our own will do, and disturbs no forwarder.
             nic = "82599" if self.model else "virtio"
             with Lab(platforms.choose(nic, "embedded", False, False, private=True)) as lab:
-                twin = Tester(lab, self.sender.name, driver=self._driver)
                 if self.model:
-                    twin.model.speed = self.model.speed
-                    twin.sender.wait_for_link()
-                    if self.model.clock == "stepped":
-                        twin.model.stop_clock()
+                    Model(lab).speed = self.model.speed
+                twin = Tester(lab, self.sender.name, driver=self._driver)
+                if self._clock().stepped:
+                    twin.model.stop_clock()
                 assert twin.receiver
                 yield twin, twin.receiver
         elif holder := self.lab.holder(peer):

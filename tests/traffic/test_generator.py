@@ -58,7 +58,7 @@ def test_latency_is_that_of_the_forwarder_and_the_cable_is_measured_without_it(l
             right.send([held.pop(0)[1]])
 
     result = tester.run(Flow(rate="1kpps"), count=50, latency=True, forwarder=delay)
-    assert result.latency.count == 50 and result.cable.count == 400
+    assert result.latency.count == 50 and result.cable.count == 200
     assert 0 < result.cable.minimum < 100e6 <= result.latency.minimum < 59e9
     stored = result.as_json()
     assert stored["latency"]["clock"] == stored["cable"]["clock"] == "software timestamps on the host's clock"

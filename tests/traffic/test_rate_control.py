@@ -1,0 +1,218 @@
+"""The generator on the 82599 model. Its stepped clock makes every figure exact, and its wire is the judge."""
+
+import time
+
+import numpy as np
+import pytest
+from commands import result_of
+
+import niclab
+from niclab.captures import CaptureWriter
+from niclab.model82599 import WireFrame
+from niclab.traffic import IMIX, Capture, Departures, Flow, Tester, TimedForwarder, TrafficError, rfc2544
+
+LINE, SHORTEST_FRAME, CABLE = 1e10, 67.2, 320
+
+
+@pytest.fixture
+def lab():
+    with niclab.connect(nic="82599", platform="embedded", private=True) as lab:
+        yield lab
+
+
+def stepped(lab, *ports, **options):
+    tester = Tester(lab, *ports, **options)
+    tester.model.stop_clock()
+    tester.model.record("a0")
+    return tester
+
+
+def forwarded(lab, ring_size=64, **costs):
+    forwarder = TimedForwarder(lab.open("a1", ring_size=ring_size), lab.open("b0"), **costs)
+    return stepped(lab, "a0", "b1"), forwarder
+
+
+def sent(tester, flow, **options):
+    result = tester.run(flow, **options)
+    assert result.kept_up and result.received == result.sent and not result.lost
+    assert result.clock == "the model's stepped clock" and not tester.model.reports("a0")
+    return Departures(tester.model.wire("a0"), flow, LINE)
+
+
+@pytest.mark.parametrize("method", ["software", "hardware", "gaps"])
+def test_each_method_keeps_the_mean_rate(lab, method):
+    tester = stepped(lab)
+    for flow, pps in [
+        (Flow(rate="1.3Mpps"), 1.3e6),
+        (Flow(size=IMIX, rate="30%"), 3e9 / 8 / (357.8333 + 24)),
+    ]:
+        assert 1e9 / sent(tester, flow, method=method, count=601).gaps.mean() == pytest.approx(pps, rel=0.002)
+    assert tester.sender.rate_limit is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rate": "90%"},
+        {"rate": "100%"},
+        {"rate": "60%", "pattern": "poisson", "size": IMIX},
+        {"rate": "5%", "pattern": "bursts:7"},
+        {"pattern": "gaps:70ns,100ns,1.31us,9us"},
+    ],
+    ids=str,
+)
+def test_gap_filling_is_within_one_shortest_frame_of_each_gap(lab, options):
+    tester = stepped(lab)
+    assert sent(tester, Flow(**options), method="gaps", count=600).worst_gap_error <= SHORTEST_FRAME
+    counters = tester.receiver.counters()
+    assert counters.rx_crc_errors == tester.sender.stats.tx_packets - 600
+
+
+@pytest.mark.parametrize("method", ["software", "gaps"])
+def test_poisson_gaps_fit_and_others_do_not(lab, method):
+    tester, poisson = stepped(lab), Flow(rate="200kpps", pattern="poisson")
+    assert sent(tester, poisson, method=method, count=1500).poisson_fit > 0.01
+    for other in (Flow(rate="200kpps"), Flow(rate="400kpps", pattern="poisson")):
+        tester.run(other, method="gaps", count=300)
+        assert Departures(tester.model.wire("a0"), poisson, LINE).poisson_fit < 1e-6
+
+
+def test_the_fit_rejects_as_often_as_its_p_value_says():
+    flow, random = Flow(rate="1kpps", pattern="poisson"), np.random.default_rng(1)
+    wires = [np.cumsum(SHORTEST_FRAME + random.exponential(1e6, 400)) for _ in range(200)]
+    fits = [Departures([WireFrame(t, 64, True) for t in wire], flow, LINE).poisson_fit for wire in wires]
+    assert np.quantile(fits, [0.1, 0.5]) == pytest.approx([0.1, 0.5], abs=0.08)
+
+
+def test_a_pacer_that_sleeps_after_each_frame_fails_the_same_checks(lab):
+    tester, flow = Tester(lab, receive=None), Flow(rate="100kpps", pattern="poisson")
+    tester.model.record("a0")
+    for frame in flow.frames(1000):
+        tester.sender.send([frame])
+        time.sleep(10e-6)
+    tester.sender.flush()
+    seen = Departures(tester.model.wire("a0"), flow, LINE)
+    assert seen.rate_error < -0.002 and seen.worst_gap_error > SHORTEST_FRAME and seen.poisson_fit < 0.01
+
+
+def test_each_queue_has_a_rate_of_its_own(lab):
+    tester = stepped(lab, queues=2)
+    flows = Flow(size=100, rate="1Mpps"), Flow(size=200, rate="250kpps", queue=1)
+    result = tester.run(*flows, method="hardware", duration="2ms")
+    assert [(flow.sent, flow.lost) for flow in result.flows] == [(2000, 0), (500, 0)] and result.kept_up
+    wire = tester.model.wire("a0")
+    for length, pps in [(104, 1e6), (204, 250e3)]:
+        gaps = np.diff([frame.start for frame in wire if frame.length == length])
+        assert 1e9 / gaps.mean() == pytest.approx(pps, rel=0.002)
+
+
+@pytest.mark.parametrize("method", ["software", "gaps"])
+def test_a_capture_is_replayed_at_its_own_times(lab, tmp_path, method):
+    with CaptureWriter(tmp_path / "in.pcapng") as writer:
+        for when, size in [(0, 42), (500, 1514), (9000, 60), (250_000, 99)]:
+            writer.write(b"\xff" * size, 10**18 + when)
+    gaps = sent(stepped(lab), Capture(tmp_path / "in.pcapng"), method=method).gaps
+    assert gaps == pytest.approx([500, 8500, 241_000], abs=1)
+
+
+def test_a_card_that_runs_dry_is_owned_up_to(lab):
+    tester = stepped(lab)
+    generator = tester.generator(Flow(rate="1Mpps"), method="gaps", count=1000)
+    generator.run(on_tick=lambda: None)
+    assert generator.report().kept_up
+    generator, calls = (
+        tester.generator(Flow(rate="1Mpps"), method="gaps", count=1000, forwarder=lambda: stall()),
+        [],
+    )
+
+    def stall():
+        calls.append(None)
+        if len(calls) == 50:
+            generator.clock.wait(200e3)
+
+    generator.run()
+    assert generator.report().kept_up is False
+
+
+@pytest.mark.parametrize("method", ["software", "hardware", "gaps"])
+def test_hardware_timestamps_measure_the_cable_and_a_known_delay(lab, method):
+    # A frame waits for up to a round until the next one begins, and for all of that.
+    tester, forwarder = forwarded(lab, per_frame=0, per_round="20us")
+    result = tester.run(Flow(rate="370kpps"), method=method, count=1500, latency=True, forwarder=forwarder)
+    assert result.cable.count >= 100 and result.cable.median == pytest.approx(CABLE, abs=7)
+    assert result.lost == 0 and result.latency.count >= 8 and "stepped" in result.latency.clock
+    assert 20e3 + 2 * CABLE <= result.latency.minimum < 30e3 < result.latency.maximum <= 42e3
+
+
+def test_a_lost_probe_spoils_no_other(lab):
+    tester, forwarder = forwarded(lab, per_frame=0, per_round="1ms")
+    result = tester.run(Flow(rate="64kpps"), method="hardware", count=8000, latency=True, forwarder=forwarder)
+    assert result.lost > 3000 and not result.dropped_here and result.latency.count >= 3
+    assert 1e6 <= result.latency.minimum <= result.latency.maximum <= 3.01e6
+
+
+def test_without_a_rate_it_fills_the_line(lab):
+    assert stepped(lab).run(Flow(), count=5000).pps == pytest.approx(14.88e6, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("flows", "options", "message"),
+    [
+        ([{"rate": "1Mpps", "pattern": "poisson"}], {"method": "hardware"}, "for poisson use the method"),
+        ([{"rate": "1kpps"}], {"method": "hardware"}, "goes down to 9.77 Mbit/s"),
+        ([{"rate": "60%"}, {"rate": "7Mpps"}], {}, "come to 10.70 Gbit/s.*carries 10.00"),
+        ([{"rate": "1%"}, {"rate": "1%", "queue": 1}], {"method": "gaps"}, "one queue"),
+        ([{"queue": 2}], {}, "queue 2, and a0 has 2"),
+        ([{}], {"method": "gaps"}, "needs a rate"),
+        ([{"rate": "1%"}], {"method": "gaps", "latency": "software"}, "wait in the sender's ring"),
+    ],
+)
+def test_what_a_method_cannot_do_is_refused(lab, flows, options, message):
+    with pytest.raises(TrafficError, match=message):
+        Tester(lab, queues=2).run(*(Flow(**flow) for flow in flows), count=5, **options)
+
+
+def test_rfc2544_finds_a_known_limit_to_one_percent(lab):
+    tester, forwarder = forwarded(lab, per_frame="500ns")
+    shares = []
+    report = rfc2544(
+        tester,
+        60,
+        duration="8ms",
+        max_rate="2Mpps",
+        method="hardware",
+        forwarder=forwarder,
+        progress=lambda share, text: shares.append(share),
+    )
+    (size,) = report.sizes
+    assert size.throughput_pps == pytest.approx(32 / 21e-6, rel=0.01) and size.limited_by == "the forwarder"
+    assert [trial.offered_pps for trial in size.loss] == pytest.approx([2e6, 1.8e6, 1.6e6, 1.4e6, 1.2e6])
+    for trial in size.loss:
+        assert trial.lost / trial.sent == pytest.approx(
+            max(0, 1 - forwarder.limit / trial.offered_pps), abs=0.01
+        )
+    assert size.latency.median > 21e3 and shares == sorted(shares) and shares[-1] == 1
+
+
+def test_rfc2544_keeps_the_sizes_that_were_done_when_it_is_interrupted(lab):
+    def interrupt(share, text):
+        if text.startswith("1020"):
+            raise KeyboardInterrupt
+
+    report = rfc2544(stepped(lab), "1514,1020", duration="500us", method="gaps", progress=interrupt)
+    assert [(each.size, each.limited_by) for each in report.sizes] == [(1514, "the ceiling")]
+    assert report.interrupted and "10.00 Gbit/s" in str(report) and "stopped" in str(report)
+
+
+def test_the_commands_on_a_stepped_clock():
+    result = result_of(
+        "generate", "--stepped", "--rate", "10%", "--method", "gaps", "--count", "1k", "--latency"
+    )
+    assert result["pps"] == pytest.approx(1.488e6, rel=0.002) and result["fillers"] == 999
+    assert result["latency"]["max_ns"] == pytest.approx(CABLE, abs=7)
+    options = (
+        "--stepped --limit 1Mpps --rate 1.2Mpps --size 60 --duration 2ms --resolution 5 --method hardware"
+    )
+    assert result_of("rfc2544", *options.split())["sizes"][0]["throughput_pps"] == pytest.approx(
+        1e6, rel=0.05
+    )
