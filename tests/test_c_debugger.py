@@ -62,7 +62,7 @@ def test_looking_disturbs_nothing_and_a_pause_loses_no_frame(lab):
             print(commands, "echo \\nend\\n", sep="\n", file=gdb.stdin, flush=True)
             return "".join(iter(lambda: gdb.stdout.readline() or "end\n", "end\n"))
 
-        assert "Breakpoint 1, rx_batch" in ask("next")
+        assert re.search(r"Breakpoint 1[.\d]*, rx_batch", ask("next"))
         before = lab.platform.query("a1", "history")
         shown = ask("p *net\np *nic->device\ninfo locals\nregs\nring control\nring x")
         assert "isr_status = <isr_status, clear-on-read: not read>" in shown, shown

@@ -30,6 +30,7 @@ enum niclab_error {
     NICLAB_OUT_OF_MEMORY_ERROR = -8,  /* there is no memory left, or no buffer in the pool */
     NICLAB_FRAME_ERROR = -9,          /* a frame is too short or too long */
     NICLAB_FORMAT_ERROR = -10,        /* a file is damaged, or from a newer niclab */
+    NICLAB_UNSUPPORTED_ERROR = -11,   /* the card lacks what was asked of it */
 };
 
 /* This thread's latest error. A call that succeeds may change it too. */
@@ -90,7 +91,8 @@ enum niclab_mode { NICLAB_POLL, NICLAB_INTERRUPT, NICLAB_HYBRID };
 struct niclab_options {
     unsigned ring_size;
     enum niclab_mode mode;
-    bool legacy; /* use a transitional VirtIO card's legacy interface, as $NICLAB_LEGACY=1 does */
+    bool legacy;     /* use a transitional VirtIO card's legacy interface, as $NICLAB_LEGACY=1 does */
+    unsigned queues; /* on an 82599, 1 to 16 pairs of a receive and a transmit queue */
 };
 
 /* Counts since the port was opened. A frame counts as sent when it is handed to the card. */
@@ -106,6 +108,9 @@ struct niclab_nic *niclab_open(struct niclab_lab *lab, const char *name,
                                const struct niclab_options *options);
 /* Let queued frames leave, reset the card and take its buffers back. The NIC is gone even if this fails. */
 int niclab_close(struct niclab_nic *nic);
+/* Each queue pair of a port is a NIC of its own, and number 0 is the port. NULL after the last. Closing any
+ * of them closes them all. */
+struct niclab_nic *niclab_queue(const struct niclab_nic *nic, unsigned index);
 const char *niclab_name(const struct niclab_nic *nic);
 const struct niclab_stats *niclab_stats(const struct niclab_nic *nic);
 
@@ -140,6 +145,82 @@ int niclab_set_mac(struct niclab_nic *nic, const uint8_t address[6]);
 /* Whether frames for other addresses are received too. A port opens with this on. */
 bool niclab_promiscuous(const struct niclab_nic *nic);
 int niclab_set_promiscuous(struct niclab_nic *nic, bool on);
+
+/* What some cards can do beyond moving frames. On one that cannot, these fail with NICLAB_UNSUPPORTED_ERROR.
+ */
+
+enum niclab_extra {
+    NICLAB_MARKS,
+    NICLAB_DETAILS,
+    NICLAB_RATE_LIMIT,
+    NICLAB_CLOCK,
+    NICLAB_COUNTERS,
+    NICLAB_RSS,
+    NICLAB_THROTTLE,
+    NICLAB_LOOPBACK,
+};
+
+bool niclab_supports(const struct niclab_nic *nic, enum niclab_extra extra);
+int niclab_require(const struct niclab_nic *nic, enum niclab_extra extra);
+
+/* In bit/s, or 0 without a link. */
+int64_t niclab_link_speed(struct niclab_nic *nic);
+/* Make the port receive what it sends, in place of using its cable. */
+int niclab_set_loopback(struct niclab_nic *nic, bool on);
+
+enum niclab_mark {
+    NICLAB_NO_CRC = 1,    /* append none, so that the frame's last four bytes are taken for it */
+    NICLAB_TIMESTAMP = 2, /* note when it leaves, for niclab_tx_timestamp */
+    NICLAB_CHECKSUMS = 4, /* fill in those of IPv4, and of TCP or UDP */
+};
+
+/* Like niclab_tx_batch, with a mark or 0 for each packet. */
+int niclab_tx_marked(struct niclab_nic *nic, struct niclab_packet *const *packets, const uint8_t *marks,
+                     int count);
+
+enum niclab_checksum { NICLAB_NOT_EXAMINED, NICLAB_RIGHT, NICLAB_WRONG };
+
+struct niclab_details {
+    uint32_t rss_hash;
+    bool hashed;
+    bool timestamped; /* niclab_rx_timestamp has its time of arrival */
+    enum niclab_checksum ip_checksum, l4_checksum;
+};
+
+/* Like niclab_rx_batch, with what the card found out about each packet. */
+int niclab_rx_detailed(struct niclab_nic *nic, struct niclab_packet **packets, struct niclab_details *details,
+                       int limit);
+
+/* What the card itself has counted since the port was opened. Bytes do not include the CRC. */
+struct niclab_counters {
+    uint64_t rx_packets, rx_bytes; /* written to a ring */
+    uint64_t rx_crc_errors;
+    uint64_t rx_missed;        /* dropped because the card's own buffer was full */
+    uint64_t rx_no_descriptor; /* dropped because a ring was full */
+    uint64_t tx_packets, tx_bytes;
+};
+
+int niclab_counters(struct niclab_nic *nic, struct niclab_counters *counters);
+
+/* The most that this queue sends, in bit/s of frame and CRC. 0 is no limit. */
+double niclab_rate_limit(const struct niclab_nic *nic);
+int niclab_set_rate_limit(struct niclab_nic *nic, double rate);
+/* The least time between two interrupts of this queue, in seconds. */
+double niclab_interrupt_gap(struct niclab_nic *nic);
+int niclab_set_interrupt_gap(struct niclab_nic *nic, double seconds);
+
+enum { NICLAB_RSS_KEY_SIZE = 40, NICLAB_RSS_TABLE_SIZE = 128 };
+
+/* A frame goes to queue `table[hash % 128]`, and a shorter table is repeated. With one queue, the card starts
+ * to hash at the first of these calls. */
+int niclab_set_rss_key(struct niclab_nic *nic, const uint8_t key[NICLAB_RSS_KEY_SIZE]);
+int niclab_set_rss_table(struct niclab_nic *nic, const uint8_t *queues, size_t count);
+
+/* The card's IEEE 1588 clock, which the first of these calls starts. Each port's has an origin of its own. */
+int niclab_clock_now(struct niclab_nic *nic, double *nanoseconds);
+/* Take the time at which the marked frame left, or the first PTP event message came: 1, or 0 if none has. */
+int niclab_tx_timestamp(struct niclab_nic *nic, double *nanoseconds);
+int niclab_rx_timestamp(struct niclab_nic *nic, double *nanoseconds);
 
 /* What a receive loop does between packets, according to the mode in which its ports were opened. Call
  * niclab_busy after a round that found packets, and niclab_idle after one that found none. */

@@ -1,13 +1,14 @@
 #include "cards.h"
 
-static const struct card *const known[] = {&virtio_card, NULL};
+static const struct card *const known[] = {&virtio_card, &ixgbe_card, NULL};
 
 const struct card *card_identify(const char *name, uint32_t vendor, uint32_t device) {
     for (const struct card *const *card = known; *card; card++)
         for (size_t i = 0; i < MAX_CARD_IDS && (*card)->devices[i]; i++)
             if ((*card)->vendor == vendor && (*card)->devices[i] == device)
                 return *card;
-    set_error(NICLAB_PORT_ERROR, "%s is PCI device %04x:%04x; the C driver drives only VirtIO-net", name,
+    set_error(NICLAB_PORT_ERROR,
+              "%s is PCI device %04x:%04x; the C driver drives only VirtIO-net and the Intel 82599", name,
               vendor, device);
     return NULL;
 }

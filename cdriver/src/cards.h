@@ -11,9 +11,10 @@ struct card {
     int (*reset)(struct device *device);
     /* Set device->nic, and bring the card up. If that fails halfway, closing the port cleans up. */
     int (*open)(struct device *device, const struct niclab_options *options);
+    bool several_queues;
 };
 
-extern const struct card virtio_card;
+extern const struct card virtio_card, ixgbe_card;
 
 const struct card *card_identify(const char *name, uint32_t vendor, uint32_t device);
 const struct card *card_of(struct device *device);

@@ -10,6 +10,7 @@
 
 /* Real devices answer in microseconds. This leaves room for an emulated one on a busy machine. */
 #define DEVICE_TIMEOUT 5.0
+#define LINK_TIMEOUT 10.0
 
 struct deadline {
     double at, pause;

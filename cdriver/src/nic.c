@@ -11,25 +11,34 @@
 #define CLOSE_TIMEOUT 0.5 /* how long closing waits for frames that are queued but not yet sent */
 
 void *nic_new(struct device *device, const struct nic_ops *ops, size_t size, enum niclab_mode mode) {
+    return nic_new_queues(device, ops, size, mode, 1);
+}
+
+void *nic_new_queues(struct device *device, const struct nic_ops *ops, size_t size, enum niclab_mode mode,
+                     unsigned count) {
     const struct platform *platform = device->lab->platform;
-    int interrupt_fd = -1;
+    int interrupt_fds[MAX_QUEUE_PAIRS];
     if (mode != NICLAB_POLL && !platform->interrupts) {
         set_error(NICLAB_SETUP_ERROR,
                   "the %s platform has no interrupts: poll, or use the vfio or embedded platform",
                   platform->name);
         return NULL;
     }
-    if (mode != NICLAB_POLL && platform->interrupts(device, &interrupt_fd, 1) < 0)
+    if (mode != NICLAB_POLL && platform->interrupts(device, interrupt_fds, count) < 0)
         return NULL;
-    device->nic = allocate(1, size);
-    if (device->nic)
-        *device->nic = (struct niclab_nic){ops,
-                                           device,
-                                           device->port.name,
-                                           &device->lab->pool,
-                                           .mode = mode,
-                                           .interrupt_fd = interrupt_fd,
-                                           .promiscuous = true};
+    char *queues = allocate(count, size);
+    for (unsigned n = count; queues && n-- > 0;) {
+        struct niclab_nic *queue = (void *)(queues + n * size);
+        *queue = (struct niclab_nic){ops,
+                                     device,
+                                     device->port.name,
+                                     &device->lab->pool,
+                                     .mode = mode,
+                                     .interrupt_fd = mode == NICLAB_POLL ? -1 : interrupt_fds[n],
+                                     .promiscuous = true,
+                                     .next_queue = device->nic};
+        device->nic = queue;
+    }
     return device->nic;
 }
 
@@ -51,7 +60,9 @@ struct niclab_nic *niclab_open(struct niclab_lab *lab, const char *name,
     if (!device)
         return NULL;
     const struct card *card = card_of(device);
-    if (card && card->open(device, &wanted) == 0 && device_check_alive(device) == 0)
+    if (card && wanted.queues > 1 && !card->several_queues)
+        unsupported(name, NICLAB_RSS);
+    else if (card && card->open(device, &wanted) == 0 && device_check_alive(device) == 0)
         return device->nic;
     /* If an access failed, all that went wrong afterwards was only the consequence. */
     struct error cause = device->fault.kind ? device->fault : last_error;
@@ -63,8 +74,17 @@ struct niclab_nic *niclab_open(struct niclab_lab *lab, const char *name,
 int niclab_close(struct niclab_nic *nic) {
     if (!nic)
         return 0;
-    niclab_flush(nic, CLOSE_TIMEOUT); /* a card that is stuck or dead must still be closed */
+    /* A card that is stuck or dead must still be closed. */
+    for (struct niclab_nic *queue = nic->device->nic; queue && niclab_flush(queue, CLOSE_TIMEOUT) == 0;)
+        queue = queue->next_queue;
     return close_device(nic->device);
+}
+
+struct niclab_nic *niclab_queue(const struct niclab_nic *nic, unsigned index) {
+    struct niclab_nic *queue = nic->device->nic;
+    for (; queue && index > 0; index--)
+        queue = queue->next_queue;
+    return queue;
 }
 
 const char *niclab_name(const struct niclab_nic *nic) {

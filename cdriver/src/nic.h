@@ -4,6 +4,8 @@
 #include "device.h"
 #include "pool.h"
 
+enum { MAX_QUEUE_PAIRS = 16 };
+
 /* niclab.h describes those that it has under the same name. */
 struct nic_ops {
     int (*rx_batch)(struct niclab_nic *nic, struct niclab_packet **packets, int limit);
@@ -19,6 +21,7 @@ struct nic_ops {
     int (*set_promiscuous)(struct niclab_nic *nic, bool on);
     /* Free the driver's records. Its DMA memory and buffers may be used again only if the card was reset. */
     void (*take_everything_back)(struct niclab_nic *nic, bool card_was_reset);
+    const char *why_stalled; /* what to tell a program whose frames do not leave */
 };
 
 struct niclab_nic {
@@ -30,10 +33,17 @@ struct niclab_nic {
     enum niclab_mode mode;
     int interrupt_fd; /* -1 in poll mode */
     bool promiscuous, link_was_up;
+    unsigned extras;               /* a bit for each `enum niclab_extra` that the card has */
+    struct niclab_nic *next_queue; /* of the same port */
 };
 
 /* For drivers: allocate `size` bytes that start with a NIC, and make that the device's. */
 void *nic_new(struct device *device, const struct nic_ops *ops, size_t size, enum niclab_mode mode);
+/* The same for an array of them, one for each queue pair. Each gets an interrupt vector of its own. */
+void *nic_new_queues(struct device *device, const struct nic_ops *ops, size_t size, enum niclab_mode mode,
+                     unsigned count);
+/* The error for an extra that a card lacks. */
+int unsupported(const char *port, enum niclab_extra extra);
 
 /* Sleep until one of the NICs has a frame (1), or until the time is over or a signal comes (0). */
 int interrupts_wait(struct niclab_nic *const *nics, size_t count, double timeout);

@@ -116,6 +116,8 @@ static void put_layout(const struct device *device, const struct placement *plac
     put_number("count", placement->region ? 1 : placement->count);
     if (!placement->region)
         put_data(placement->memory, placement->count * placement->member_size);
+    else if (placement->is_pointer)
+        put_data(&(uint32_t){region_peek(placement->region, placement->offset, 4)}, 4);
     end();
 }
 

@@ -20,6 +20,7 @@ struct placement {
     uint32_t offset;
     const volatile void *memory; /* in place of a region and offset: the first of `count` members of a ring */
     size_t count, member_size;
+    bool is_pointer; /* the head or tail register of a ring, whose value a trace starts from */
 };
 
 #if NICLAB_TRACING

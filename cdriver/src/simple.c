@@ -4,16 +4,12 @@
 #include "deadline.h"
 #include "nic.h"
 
-#define LINK_TIMEOUT 10.0
-
 static int stalled(struct niclab_nic *nic, double timeout) {
     int unsent = niclab_reclaim_sent(nic);
     if (unsent < 0 || niclab_check_alive(nic) < 0)
         return niclab_error();
-    return fail(NICLAB_DEVICE_TIMEOUT_ERROR,
-                "%s still holds %d unsent frames after waiting %g s. A far end that is open but does not "
-                "receive holds the sender back: receive there, or close it",
-                nic->name, unsent, timeout);
+    return fail(NICLAB_DEVICE_TIMEOUT_ERROR, "%s still holds %d unsent frames after waiting %g s. %s",
+                nic->name, unsent, timeout, nic->ops->why_stalled);
 }
 
 int niclab_send(struct niclab_nic *nic, const void *frame, size_t length, double timeout) {

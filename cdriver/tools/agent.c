@@ -1,10 +1,11 @@
 /* One port of the C driver, operated from another process. niclab/cdriver/port.py is the other side.
  *
- *     agent PORT RING_SIZE MODE
+ *     agent PORT RING_SIZE MODE QUEUES
  *
- * Each line of input is a command: a word, a number and bytes in hexadecimal. The answer is a line `frame
- * HEX` for each frame received, and then `ok NUMBER...` or `error KIND HEX_OF_THE_MESSAGE`. The first answer
- * is that of opening the port, and the last, at the end of the input, that of closing it.
+ * Each line of input is a command: a queue, a word, a number and bytes in hexadecimal. The answer is a line
+ * `frame QUEUE HEX` for each frame received, perhaps a line `values NUMBER...`, and then `ok NUMBER...` or
+ * `error KIND HEX_OF_THE_MESSAGE`. The first answer is that of opening the port, and the last, at the end of
+ * the input, that of closing it.
  */
 #include <inttypes.h>
 #include <signal.h>
@@ -46,31 +47,49 @@ static void answer(int64_t result, const struct niclab_nic *nic) {
     fflush(stdout);
 }
 
-static int rx(struct niclab_nic *nic, int limit) {
+static int rx(struct niclab_nic *nic, unsigned queue, int limit) {
     struct niclab_packet *packets[NICLAB_BATCH];
     int count = niclab_rx_batch(nic, packets, limit < NICLAB_BATCH ? limit : NICLAB_BATCH);
     for (int i = 0; i < count; i++) {
-        fputs("frame ", stdout);
+        printf("frame %u ", queue);
         print_hex(packets[i]->data, packets[i]->length);
         niclab_packet_free(packets[i]);
     }
     return count;
 }
 
-/* Queue as many as fit of some frames, which have commas between them. */
-static int tx(struct niclab_lab *lab, struct niclab_nic *nic, char *frames) {
+/* One frame, with what the card found out about it. */
+static int rx_detailed(struct niclab_nic *nic, unsigned queue) {
+    struct niclab_packet *packet;
+    struct niclab_details found;
+    int count = niclab_rx_detailed(nic, &packet, &found, 1);
+    if (count == 1) {
+        printf("values %d %" PRIu32 " %d %d %d\nframe %u ", found.hashed, found.rss_hash,
+               (int)found.ip_checksum, (int)found.l4_checksum, found.timestamped, queue);
+        print_hex(packet->data, packet->length);
+        niclab_packet_free(packet);
+    }
+    return count;
+}
+
+/* Queue as many as fit of some frames, which have commas between them. If `marked`, a frame's first byte is
+ * its mark. */
+static int tx(struct niclab_lab *lab, struct niclab_nic *nic, char *frames, bool marked) {
+    uint8_t marks[NICLAB_BATCH];
     struct niclab_packet *packets[NICLAB_BATCH];
     int count = 0, queued = niclab_reclaim_sent(nic);
     for (char *frame = strtok(frames, ","); frame && queued >= 0 && count < NICLAB_BATCH;
          frame = strtok(NULL, ",")) {
-        packets[count] = niclab_packet_alloc(lab, frame, from_hex(frame));
+        size_t length = from_hex(frame) - marked;
+        marks[count] = (uint8_t)frame[0];
+        packets[count] = niclab_packet_alloc(lab, frame + marked, length);
         if (packets[count])
             count++;
         else
             queued = niclab_error();
     }
     if (queued >= 0)
-        queued = niclab_tx_batch(nic, packets, count);
+        queued = marked ? niclab_tx_marked(nic, packets, marks, count) : niclab_tx_batch(nic, packets, count);
     for (int i = queued > 0 ? queued : 0; i < count; i++)
         niclab_packet_free(packets[i]);
     return queued;
@@ -84,15 +103,67 @@ static int64_t mac(struct niclab_nic *nic) {
     return number;
 }
 
-static int64_t obey(struct niclab_lab *lab, struct niclab_nic *nic, char *line) {
+static int counters(struct niclab_nic *nic) {
+    struct niclab_counters now = {0};
+    int result = niclab_counters(nic, &now);
+    printf("values %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n",
+           now.rx_packets, now.rx_bytes, now.rx_crc_errors, now.rx_missed, now.rx_no_descriptor,
+           now.tx_packets, now.tx_bytes);
+    return result;
+}
+
+static int value(double number) {
+    printf("values %.17g\n", number);
+    return 0;
+}
+
+static int time_from(int (*clock)(struct niclab_nic *, double *), struct niclab_nic *nic) {
+    double nanoseconds = 0;
+    int result = clock(nic, &nanoseconds);
+    value(nanoseconds);
+    return result;
+}
+
+#define IS(name) (command && strcmp(command, name) == 0)
+
+static int64_t obey_extra(struct niclab_nic *nic, const char *command, double number, char *bytes) {
+    if (IS("require"))
+        return niclab_require(nic, (enum niclab_extra)number);
+    if (IS("link_speed"))
+        return niclab_link_speed(nic);
+    if (IS("set_loopback"))
+        return niclab_set_loopback(nic, number != 0);
+    if (IS("counters"))
+        return counters(nic);
+    if (IS("rate_limit"))
+        return value(niclab_rate_limit(nic));
+    if (IS("set_rate_limit"))
+        return niclab_set_rate_limit(nic, number);
+    if (IS("interrupt_gap"))
+        return value(niclab_interrupt_gap(nic));
+    if (IS("set_interrupt_gap"))
+        return niclab_set_interrupt_gap(nic, number);
+    if (IS("set_rss_key") && bytes && from_hex(bytes) == NICLAB_RSS_KEY_SIZE)
+        return niclab_set_rss_key(nic, (const uint8_t *)bytes);
+    if (IS("set_rss_table"))
+        return niclab_set_rss_table(nic, (const uint8_t *)bytes, bytes ? from_hex(bytes) : 0);
+    if (IS("clock_now"))
+        return time_from(niclab_clock_now, nic);
+    if (IS("tx_timestamp"))
+        return time_from(niclab_tx_timestamp, nic);
+    return IS("rx_timestamp") ? time_from(niclab_rx_timestamp, nic) : NICLAB_VALUE_ERROR;
+}
+
+static int64_t obey(struct niclab_lab *lab, struct niclab_nic *nic, unsigned queue, char *line) {
     const char *command = strtok(line, " \n"), *word = strtok(NULL, " \n");
     char *bytes = strtok(NULL, " \n");
     double number = word ? strtod(word, NULL) : 0;
-#define IS(name) (command && strcmp(command, name) == 0)
     if (IS("rx"))
-        return rx(nic, (int)number);
-    if (IS("tx") && bytes)
-        return tx(lab, nic, bytes);
+        return rx(nic, queue, (int)number);
+    if (IS("rx_detailed"))
+        return rx_detailed(nic, queue);
+    if ((IS("tx") || IS("tx_marked")) && bytes)
+        return tx(lab, nic, bytes, IS("tx_marked"));
     if (IS("reclaim_sent"))
         return niclab_reclaim_sent(nic);
     if (IS("flush"))
@@ -113,23 +184,28 @@ static int64_t obey(struct niclab_lab *lab, struct niclab_nic *nic, char *line) 
         return niclab_set_promiscuous(nic, number != 0);
     if (IS("pool_available"))
         return (int64_t)niclab_pool_available(lab);
-    return IS("check_alive") ? niclab_check_alive(nic) : NICLAB_VALUE_ERROR;
+    return IS("check_alive") ? niclab_check_alive(nic) : obey_extra(nic, command, number, bytes);
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) {
-        fputs("usage: agent PORT RING_SIZE MODE. It is started by niclab.cdriver.open_port\n", stderr);
+    if (argc != 5) {
+        fputs("usage: agent PORT RING_SIZE MODE QUEUES. It is started by niclab.cdriver.open_port\n", stderr);
         return 2;
     }
     signal(SIGPIPE, SIG_IGN); /* if the other side is gone, the port is still closed properly */
     struct niclab_options options = {.ring_size = (unsigned)strtoul(argv[2], NULL, 10),
-                                     .mode = (enum niclab_mode)strtol(argv[3], NULL, 10)};
+                                     .mode = (enum niclab_mode)strtol(argv[3], NULL, 10),
+                                     .queues = (unsigned)strtoul(argv[4], NULL, 10)};
     struct niclab_lab *lab = niclab_connect(NULL);
     struct niclab_nic *nic = lab ? niclab_open(lab, argv[1], &options) : NULL;
     answer(nic ? 0 : niclab_error(), nic);
     char *line = NULL;
-    for (size_t size = 0; nic && getline(&line, &size, stdin) > 0;)
-        answer(obey(lab, nic, line), nic);
+    for (size_t size = 0; nic && getline(&line, &size, stdin) > 0;) {
+        char *command;
+        unsigned index = (unsigned)strtoul(line, &command, 10);
+        struct niclab_nic *queue = niclab_queue(nic, index);
+        answer(queue ? obey(lab, queue, index, command) : NICLAB_VALUE_ERROR, queue);
+    }
     free(line);
     answer(niclab_disconnect(lab), NULL);
     return 0;

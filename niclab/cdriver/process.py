@@ -25,6 +25,7 @@ _ERRORS: dict[int, type[Exception]] = {
     -8: pydriver.OutOfMemoryError,
     -9: pydriver.FrameError,
     -10: pydriver.FormatError,
+    -11: pydriver.UnsupportedError,
 }
 
 

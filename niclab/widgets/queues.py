@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pydriver.declarations import Placement, Value
+from pydriver.ixgbe.rings import RxStatus, TxCommand
 from pydriver.virtio import DescriptorFlags
 from pydriver.virtio.queue import INDEX_MASK
 
@@ -77,6 +78,9 @@ class Queue:
         """The descriptors of the buffer that starts at `first`."""
         return [first]
 
+    def buffer_length(self, descriptor: int) -> int:
+        return self.descriptors.get(descriptor, "len")
+
     def filled(self, descriptor: int) -> int | None:
         """How many bytes the card says it wrote, if the card and not the driver fills this buffer."""
         return None
@@ -94,6 +98,41 @@ class HeadTailQueue(Queue):
             self.problem = f"head {head} or tail {tail} lies outside the ring of {ring.size}."
         else:
             ring.give(range(head, head + (tail - head) % ring.size), Owner.CARD)
+
+
+class IxgbeQueue(HeadTailQueue):
+    """The 82599's, in which the card answers by overwriting a descriptor."""
+
+    def __init__(self, name: str, found: dict[str, Ring], clean: int | None) -> None:
+        super().__init__(name, found)
+        ring = self.descriptors
+        self.receives = "status" in ring.placement.shape.declared
+        (_, tail), (_, head) = ring.pointers
+        if self.problem:
+            return
+        if clean is not None:  # the driver's own record of where it will look next
+            done = range(clean, clean + min((head - clean) % ring.size, (tail - clean) % ring.size))
+            ring.give(done, Owner.RETURNED)
+        elif self.receives:
+            # All from the tail to the head has DD until it is refilled, but one slot always stays unused.
+            behind = ((tail + step) % ring.size for step in range(1, (head - tail - 1) % ring.size + 1))
+            ring.give((slot for slot in behind if self.written_back(slot)), Owner.RETURNED)
+        if head or ring.owners[-1] is Owner.RETURNED:
+            ring.busiest = (head - 1) % ring.size
+
+    def written_back(self, slot: int) -> bool:
+        return self.receives and bool(self.descriptors.get(slot, "status") & RxStatus.DD)
+
+    def is_context(self, slot: int) -> bool:
+        return not self.receives and TxCommand.DTYP.extract(self.descriptors.get(slot, "command")) == 2
+
+    def buffer_length(self, descriptor: int) -> int:
+        if self.receives:
+            return RxStatus.PKT_LEN.extract(self.descriptors.get(descriptor, "status"))
+        return TxCommand.DTALEN.extract(self.descriptors.get(descriptor, "command"))
+
+    def filled(self, descriptor: int) -> int | None:
+        return self.buffer_length(descriptor) if self.receives else None
 
 
 class SplitQueue(Queue):
@@ -177,7 +216,10 @@ def queue_names(placements: Iterable[Placement]) -> list[str]:
 def read_queue(
     name: str, placements: Iterable[Placement], read: Reader, last_used: int | None = None
 ) -> Queue:
-    """Copy a queue. The names of its placements say what kind it is (see docs/widgets.md)."""
+    """Copy a queue. The names of its placements say what kind it is (see docs/widgets.md).
+
+    `last_used` is how far the driver has taken back what the card is done with, if that is known.
+    """
     mine = {
         each.name.removeprefix(f"{name}."): each for each in placements if each.name.startswith(f"{name}.")
     }
@@ -195,9 +237,12 @@ def read_queue(
     layouts = {part: ring.placement.shape.layout for part, ring in found.items()}
     if layouts == _SPLIT and len({found[part].size for part in ("desc", "avail.ring", "used.ring")}) == 1:
         return SplitQueue(name, found, last_used)
+    if {"head", "tail"} <= found.keys() and layouts["desc"] in _IXGBE:
+        return IxgbeQueue(name, found, last_used)
     return HeadTailQueue(name, found) if {"head", "tail"} <= found.keys() else Queue(name, found)
 
 
+_IXGBE = ("ixgbe.rx_desc", "ixgbe.tx_desc")
 _SPLIT = {
     "desc": "virtio.desc",
     "avail": "virtio.avail",

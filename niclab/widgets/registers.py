@@ -28,7 +28,13 @@ class Entry:
     def key(self) -> str:
         return f"{self.handle.placement.name}.{self.handle.register.name}"
 
+    def stands_alone(self, arrays: set[str]) -> bool:
+        register = self.handle.register
+        return not register.index or register.name.partition("[")[0] in arrays
+
     def matches(self, words: list[str]) -> bool:
+        if not words:
+            return True
         register = self.handle.register
         fields = [f"{name} {each.doc}" for name, each in register.fields.declared.items()]
         text = " ".join(
@@ -151,6 +157,9 @@ class Registers(Widget):
         entries = self._entries()
         self._drawn = {each.key: each for each in entries}
         found = [each for each in entries if each.matches(self._query.lower().split())]
+        # Of an array, the first stands for the rest until the search names the array.
+        named = {word.partition("[")[0] for word in self._query.lower().split()}
+        found = [each for each in found if each.stands_alone(named) or each.key == self._selected]
         listed = found[:MAX_LISTED]
         # Without a choice, open at a small register of the card's own that has named bits to click.
         clickable = [e for e in listed if e.handle.register.fields.declared]
@@ -217,11 +226,18 @@ class Registers(Widget):
         if writable:
             typed = parts.field(f"Write {register.name}", "", "write", key, placeholder="type a value, Enter")
             controls.append(h("span.push.live", typed))
-        if register.access is Access.RC:
-            controls.append(parts.button("Read and clear", "read", key, disabled=not mine))
         remarks = []
-        if register.access is Access.RC:
-            remarks.append("Reading clears it, so it is read only when you ask.")
+        if register.access.read_has_effect:
+            clears = register.access is Access.RC
+            controls.append(
+                parts.button("Read and clear" if clears else "Read", "read", key, disabled=not mine)
+            )
+            remarks.append(
+                f"Reading {'clears it' if clears else 'has an effect'}, so it is read only when you ask."
+            )
+        if register.count:
+            array = register.name.partition("[")[0]
+            remarks.append(f"It is one of {register.count}: search for {array} to list them.")
         if register.banked_by and value is not None:
             remarks.append(f"This is the copy that {register.banked_by} = {value.bank} selects.")
         silent = handle.placement.space in self._subject.silent_bars()

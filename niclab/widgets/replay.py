@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from niclab.widgets.queues import Queue, queue_names, read_queue
 from pydriver.declarations import Placement
+from pydriver.ixgbe.rings import RxStatus, TxCommand
 from pydriver.trace import Step, Trace, placement_of
 from pydriver.virtio.queue import INDEX_MASK
 
+DONE_BITS = {"ixgbe.rx_desc": RxStatus.DD, "ixgbe.tx_desc": TxCommand.DD}
 MAX_RING = 1 << 21  # bytes; no ring is longer than a huge page
 
 
@@ -98,6 +100,25 @@ class Replay:
             self.noticed[index] = int.from_bytes(old, "little")
             if step.target.endswith(".used.idx"):
                 self._announced[queue] = index
+        if placed.placement.shape.layout in DONE_BITS:
+            self._follow_write_back(index, placed, queue, offset, data)
+
+    def _follow_write_back(
+        self, index: int, ring: Placed, queue: tuple[str, str], offset: int, data: bytes
+    ) -> None:
+        """An 82599's driver never reads the head. But a DD that it sees shows that the head has passed."""
+        slot, at = divmod(offset, ring.placement.shape.size)
+        head, tail = (self._current.get((queue[0], f"{queue[1]}.{part}")) for part in ("head", "tail"))
+        if (
+            head
+            and tail
+            and at == 8
+            and int.from_bytes(data, "little") & DONE_BITS[ring.placement.shape.layout]
+        ):
+            first, end = (int.from_bytes(each.memory, "little") for each in (head, tail))
+            size = ring.placement.count
+            if (slot - first) % size < (end - first) % size:
+                self._patch(index, head.memory, 0, ((slot + 1) % size).to_bytes(4, "little"))
 
     def _follow_reader(self, index: int, ring: Placed, queue: tuple[str, str], slot: int) -> None:
         """How far the driver has come in the used ring is in no memory, but shows in what it reads."""

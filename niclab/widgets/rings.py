@@ -4,19 +4,31 @@ from __future__ import annotations
 
 from niclab.widgets import dials, packets, parts
 from niclab.widgets.base import Widget
-from niclab.widgets.queues import Owner, Queue, SplitQueue, UnreadableError, queue_names, read_queue
+from niclab.widgets.queues import (
+    IxgbeQueue,
+    Owner,
+    Queue,
+    Ring,
+    SplitQueue,
+    UnreadableError,
+    queue_names,
+    read_queue,
+)
 from niclab.widgets.subject import Subject
 from niclab.widgets.tree import Child, h
+from pydriver.ixgbe.rings import RxInfo, RxStatus
 from pydriver.virtio import DescriptorFlags, Feature
 
 MAX_BUFFER = 4096  # of a buffer's bytes, however long a descriptor claims that it is
 MAX_CHAIN = 8
+CONTEXT = "A context descriptor: it has no buffer, and tells the card where the next frames' headers are."
+ADDRESS_GONE = "Write-back has destroyed the buffer's address. Only the driver's own record can have it."
 
 
 class Rings(Widget):
     """A queue's rings, live. Click a slot to follow it to its buffer.
 
-    `queue` is "tx", "rx" or another of the card's, and `descriptor` the one to open at.
+    `queue` is "tx", "rx" or another of the card's, such as "rx3", and `descriptor` the one to open at.
     """
 
     _title = "Rings"
@@ -64,7 +76,11 @@ class Rings(Widget):
             return parts.note(
                 "The card knows of no rings yet. They appear here once a driver enables a queue."
             )
-        name = self._queue or next((each for each in names if each.startswith("tx")), names[0])
+        name = self._queue or "tx"
+        if name not in names and f"{name}0" in names:  # on a card with several, "rx" means the first
+            name += "0"
+        elif not self._queue and name not in names:
+            name = next((each for each in names if each.startswith("tx")), names[0])
         chooser = parts.choice("Queue", [(each, each) for each in names], name, "queue")
         if name not in names:
             return [
@@ -107,27 +123,35 @@ class Rings(Widget):
         heading = h(
             "div.row", h("h3", f"Descriptor {first}"), h("span", dials.sign(owner), " ", dials.WORDS[owner])
         )
-        if not {"addr", "len"} <= table.placement.shape.declared.keys():
+        lent_address = None
+        if isinstance(queue, IxgbeQueue):
+            if queue.is_context(first):
+                return [heading, parts.note(CONTEXT)]
+            if queue.written_back(first):
+                heading = h("div", heading, _write_back(table, first))
+                if (lent_address := self._subject.lent_address(queue.name, first)) is None:
+                    return [heading, parts.note(ADDRESS_GONE)]
+        elif not {"addr", "len"} <= table.placement.shape.declared.keys():
             return [
                 heading,
                 parts.facts(
                     *((v.register.name, parts.code(v.register.format(v))) for v in table.values(first))
                 ),
             ]
-        if not table.get(first, "addr") and owner is Owner.DRIVER:
+        if not (lent_address or table.get(first, "addr")) and owner is Owner.DRIVER:
             return [heading, parts.note("It has not been used yet.")]
 
         hops, data = list[Child](), b""
         for number in queue.chain(first)[:MAX_CHAIN]:
-            address, length = table.get(number, "addr"), table.get(number, "len")
-            memory = self._subject.memory(address, min(length, MAX_BUFFER))
+            address, length = lent_address or table.get(number, "addr"), queue.buffer_length(number)
+            memory = self._subject.memory(address, min(max(length, 1), MAX_BUFFER))
             if memory is None:
                 lost = f"Descriptor {number} points at {address:#x}, where the driver has no DMA memory."
                 return [heading, hops, parts.warning(lost, " Is that a virtual address?")]
-            data += memory.read_bytes(0, memory.size)
+            data += memory.read_bytes(0, min(length, memory.size))
             stops = [
-                (f"desc[{number}]", parts.plural(length, "byte")),
-                ("device address", f"{address:#x}"),
+                (f"desc[{number}]", parts.plural(length, "byte") if length else "no length"),
+                ("device address" + (", from the driver's record" if lent_address else ""), f"{address:#x}"),
                 ("virtual address" + (" in this watcher" if watched else ""), f"{memory.virtual_address:#x}"),
             ]
             boxes = [h("span.hop", h("span.dim", f"{what} "), parts.code(value)) for what, value in stops]
@@ -158,3 +182,9 @@ class Rings(Widget):
             return 0
         regs = self._subject.regs
         return 10 if "queue_address" in regs and not regs["driver_feature"].peek() & Feature.MRG_RXBUF else 12
+
+
+def _write_back(table: Ring, slot: int) -> Child:
+    info, status = table.get(slot, "addr"), table.get(slot, "status")
+    hashed = f"{RxInfo.RSS_HASH.extract(info):#010x}" if info & RxInfo.RSS_TYPE else "none"
+    return parts.facts(("written back", parts.code(RxStatus.names(status))), ("RSS hash", parts.code(hashed)))

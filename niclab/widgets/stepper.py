@@ -9,6 +9,7 @@ from niclab.widgets.queues import Queue
 from niclab.widgets.replay import Replay
 from niclab.widgets.tape import Run, TapeWidget
 from niclab.widgets.tree import Child, Node, h
+from pydriver.declarations import Value
 from pydriver.pool import Frame
 from pydriver.trace import Step, Trace
 
@@ -123,13 +124,14 @@ class Stepper(TapeWidget):
 
     def _narration(self, at: int, step: Step) -> Node:
         before = self._replay.noticed.get(at)
+        was = dials.member_text(Value(before, step.register)) if before and step.register else before
         return h(
             "div.narration",
             h(
                 "div.row",
                 steps.kind_tag(step),
                 h("span.big", steps.access(step)),
-                None if before is None else h("span.tag.changed", f"Δ the card wrote this; it was {before}"),
+                None if before is None else h("span.tag.changed", f"Δ the card wrote this; it was {was}"),
                 h("span.dim.push.position", f"{step.port} step {at + 1:,} of {len(self.trace):,}".strip()),
             ),
             h("p", steps.meaning(step)),

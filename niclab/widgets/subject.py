@@ -7,6 +7,8 @@ import threading
 
 from pydriver import Device, Memory, Nic, cards, pci
 from pydriver.declarations import Placement
+from pydriver.ixgbe import family
+from pydriver.ixgbe.rings import Ring
 from pydriver.registers import Registers
 from pydriver.virtio import VirtioNet
 
@@ -80,7 +82,7 @@ class Subject:
 
     def _may_survey(self) -> bool:
         """Beside a running driver, only once the registers have changed and come to rest."""
-        if self.may_borrow_selectors:
+        if self.may_borrow_selectors or self.device.id in family.IDS:  # whose rings have no selector
             return True
         handles = [each for each in self.regs if each.register.access.safe_to_look_at]
         if not any(each.register.banked_by for each in handles):
@@ -110,5 +112,19 @@ class Subject:
 
     def last_used(self, queue: str) -> int | None:
         """How far the driver has read a used ring. Memory does not tell, but a driver like the kit's does."""
-        known = getattr(getattr(self.source, queue, None), "last_used", None)
+        record = self._record(queue)
+        known = getattr(record, "last_used", getattr(record, "clean", None))
         return known if isinstance(known, int) else None
+
+    def lent_address(self, queue: str, slot: int) -> int | None:
+        """The address that write-back destroyed, if the driver is the kit's and has not refilled the slot."""
+        record = self._record(queue)
+        buffer = record.buffers[slot] if isinstance(record, Ring) and slot < record.size else None
+        return None if buffer is None else buffer.address
+
+    def _record(self, queue: str) -> object:
+        """The driver's own object for a queue such as "tx", or "rx3"."""
+        way = queue.rstrip("0123456789")
+        index = int(queue[len(way) :] or 0)
+        pairs = self.nic.queues if self.nic else (self.source,)
+        return getattr(pairs[index], way, None) if index < len(pairs) else None

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from pydriver.diagnosis import bring_up, bus, contents, flow, placement
+from pydriver.diagnosis import bring_up, bus, contents, flow, ixgbe_rules, placement
 from pydriver.diagnosis.findings import Diagnosis, Finding
 from pydriver.diagnosis.snapshot import Snapshot
 from pydriver.diagnosis.survey import take_snapshot
@@ -28,7 +28,9 @@ def examine(snapshot: Snapshot) -> Diagnosis:
     """Apply every rule. They run in the order in which a driver works, so a cause precedes its effects."""
     findings = list(bus.unreachable(snapshot))
     card = snapshot.virtio
-    if not findings and card is None:
+    if not findings and snapshot.ixgbe is not None:
+        findings += ixgbe_rules.findings(snapshot, snapshot.ixgbe)
+    elif not findings and card is None:
         findings += [*bus.no_dma(snapshot), *bus.blocked_dma(snapshot)]
     elif not findings and card is not None and not card.status:
         findings += [*bring_up.not_started(card), *bus.no_dma(snapshot)]

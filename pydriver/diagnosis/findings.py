@@ -18,7 +18,7 @@ class Finding:
     spec: str
     next_step: str
     register: str | None = None  # its name in `device.regs` or `device.header`
-    queue: str | None = None  # "rx", "tx" or "control"
+    queue: str | None = None  # "rx", "tx" or "control"; on an 82599, as in "rx0"
     slot: int | None = None  # in the available ring
     descriptor: int | None = None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pydriver.diagnosis.ixgbe_state import IxgbeState
 from pydriver.iommu import Fault
 from pydriver.pci import Bar
 from pydriver.virtio.queue import INDEX_MASK
@@ -121,6 +122,7 @@ class Snapshot:
     bar_assigned: int | None = None  # where it was when the port was opened
     answers: bool = True  # the registers in that BAR do
     virtio: Virtio | None = None
+    ixgbe: IxgbeState | None = None
     pages: tuple[Page, ...] = ()
     pool: tuple[int, int] | None = None  # free buffers, and all
     reclaims_on_demand: bool = False  # the driver is known to take sent buffers back when it needs them
@@ -131,6 +133,8 @@ class Snapshot:
 
     def progress(self, queue: str | None) -> object:
         """Something that changes whenever this queue moves or, without one, the bring-up does."""
+        if self.ixgbe is not None:
+            return next(((each.head, each.tail) for each in self.ixgbe.rings if each.name == queue), None)
         if self.virtio is None:
             return None
         rings = next((each.rings for each in self.virtio.queues if each.name == queue), None)

@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pydriver import pci, virtio
+from pydriver.diagnosis import ixgbe_state
 from pydriver.diagnosis.history import decode_writes
 from pydriver.diagnosis.snapshot import Page, Peer, Piece, Queue, Rings, Snapshot, Virtio
 from pydriver.dma import HUGE_PAGE
 from pydriver.errors import ClosedError, DeviceError, DriverError, SetupError
 from pydriver.iommu import Fault
+from pydriver.ixgbe import family
 from pydriver.virtio.registers import Feature, Link
 from pydriver.virtio.rings import (
     CONTROL_QUEUE,
@@ -58,6 +60,7 @@ class _Survey:
         self.device = device
         self.platform = device.platform
         self.nic = nic if isinstance(nic, virtio.VirtioNet) else None
+        self.any_nic = nic
         self.unchecked: list[str] = []
         self._huge_pages: dict[int, Memory | None] = {}
 
@@ -72,9 +75,13 @@ class _Survey:
             return snapshot
         if device.id in virtio.CARD.ids:
             snapshot = self._add_virtio(snapshot)
+        elif device.id in family.IDS:
+            snapshot = self._add_ixgbe(snapshot)
         else:
             snapshot = self._add_bar(snapshot, min(device.bars))
-            self.unchecked.append("the card's own registers and rings, since it is not a VirtIO NIC.")
+            self.unchecked.append(
+                "the card's own registers and rings, since it is not a VirtIO NIC or an 82599."
+            )
         return replace(
             snapshot,
             pages=self._pages(),
@@ -152,6 +159,23 @@ class _Survey:
             broken=inside.get("broken"),
         )
         return replace(snapshot, virtio=card)
+
+    def _add_ixgbe(self, snapshot: Snapshot) -> Snapshot:
+        device, snapshot = self.device, self._add_bar(snapshot, 0)
+        decodes = snapshot.command & pci.Command.MEMORY_SPACE
+        card = ixgbe_state.survey(device, self.any_nic, self._ask("reports")) if decodes else None
+        if card is None:
+            return replace(snapshot, answers=False)
+        try:
+            rings = [
+                ixgbe_state.with_slots(device, each, self._memory, self._reachable) for each in card.rings
+            ]
+        except ClosedError:
+            raise
+        except DriverError as error:
+            self.unchecked.append(f"the rings and buffers: {error}.")
+            rings = list(card.rings)
+        return replace(snapshot, ixgbe=replace(card, rings=tuple(rings)))
 
     def _transport(self, command: int) -> Transport:
         """A transitional device has both interfaces. The driver's is the one that was written to."""

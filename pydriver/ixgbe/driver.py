@@ -87,7 +87,8 @@ def reset(device: Device) -> None:
     with suppress(DeviceTimeoutError):  # if they never end, a reset is still the best that we can do
         wait_until(lambda: not regs.status.MASTER_ENABLED, f"{device.name} to finish its DMA", 1.0)
     # A link that works is left alone, since it can take seconds to come back.
-    regs.ctrl |= Ctrl.RST if link.works(device) else Ctrl.RST | Ctrl.LRST
+    resets = Ctrl.RST if link.works(device) else Ctrl.RST | Ctrl.LRST
+    regs.ctrl |= resets
     time.sleep(0.001)  # the card must not be touched for this long
     wait_until(lambda: not regs.ctrl & (Ctrl.RST | Ctrl.LRST), f"{device.name} to finish its reset")
     time.sleep(0.010)

@@ -350,8 +350,12 @@ static void take_everything_back(struct niclab_nic *nic, bool card_was_reset) {
     }
 }
 
-static const struct nic_ops ops = {rx_batch, tx_batch, reclaim_sent, rx_ready,        want_interrupts,
-                                   link_up,  mac,      set_mac,      set_promiscuous, take_everything_back};
+static const char WHY_STALLED[] =
+    "A far end that is open but does not receive holds the sender back: receive there, or close it";
+
+static const struct nic_ops ops = {rx_batch,   tx_batch, reclaim_sent, rx_ready,        want_interrupts,
+                                   link_up,    mac,      set_mac,      set_promiscuous, take_everything_back,
+                                   WHY_STALLED};
 
 static int virtio_open(struct device *device, const struct niclab_options *options) {
     unsigned ring_size = options->ring_size;

@@ -72,7 +72,12 @@ def _write_declarations() -> Path:
                 "safe": register.access.safe_to_look_at,
                 "banked_by": register.banked_by,
                 "window": register.window,
-                "fields": {name: [each.high, each.low] for name, each in register.fields.declared.items()},
+                "fields": {
+                    name: [each.high, each.low, each.decimal]
+                    for name, each in register.fields.declared.items()
+                },
+                "index": register.index,
+                "per_queue": bool(register.stride),
             }
             for register in shape.declared.values()
         ]

@@ -18,7 +18,8 @@ Besides the debugger's own commands (next, step, finish, bt, continue):
   regs                   its registers; those that a read would change are left alone
   packet EXPRESSION      the bytes of a packet, such as packets[0]
   niclab                 this list
-Queues, descriptors, packets and registers print readably: try `p net->rx` after a `next`."""
+Queues, descriptors, packets and registers print readably: try `p net->rx` after a `next`.
+On an 82599 that is `p queue->rx`."""
 
 MOST_ROWS = 16  # a larger ring is drawn around its indices only
 PEEK, HELLO, OK = 9, 1, 0x80  # docs/lab-protocol.md
@@ -42,15 +43,15 @@ class Value(Protocol):
 
 def _names(declared: dict[str, Any], value: int) -> str:
     words = []
-    for name, (high, low) in declared["fields"].items():
+    for name, (high, low, decimal) in declared["fields"].items():
         part = value >> low & (1 << high - low + 1) - 1
         if part:
-            words.append(name if high == low else f"{name}={part:#x}")
+            words.append(name if high == low else f"{name}={part}" if decimal else f"{name}={part:#x}")
     return " | ".join(words)
 
 
-def _flags(shape: str, value: Value) -> str:
-    return _names(next(each for each in SHAPES[shape] if each["name"] == "flags"), int(value)) or "0"
+def _flags(shape: str, value: Value, member: str = "flags") -> str:
+    return _names(next(each for each in SHAPES[shape] if each["name"] == member), int(value)) or "0"
 
 
 # Descriptors, rings and packets
@@ -155,13 +156,17 @@ def draw_ring(queue: Value) -> str:
                     f"descriptor {head}: {_ethernet(queue['in_flight'][head]['token'].cast('niclab_packet'))}"
                 )
         table.append([*row[:5], f"<- {row[5]}" if row[5] else ""])
-    widths = [max(len(row[column]) for row in table) for column in range(6)]
+    return "\n".join([virtqueue(queue), *_as_loop(table), *frames])
+
+
+def _as_loop(table: list[list[str]]) -> list[str]:
+    """Headings and rows, with a line that leads from the last row back to the first."""
+    widths = [max(map(len, column)) for column in zip(*table)]  # noqa: B905 (Python 3.9)
     edges = ["   ", ".->", *["|  "] * (len(table) - 3), "'--"]
-    lines = [
+    return [
         f"{edges[n]} {'  '.join(cell.ljust(widths[c]) for c, cell in enumerate(row))}".rstrip()
         for n, row in enumerate(table)
     ]
-    return "\n".join([virtqueue(queue), *lines, *frames])
 
 
 def _piece(value: Value) -> str:
@@ -169,8 +174,70 @@ def _piece(value: Value) -> str:
     return f"{int(value['len'])} bytes at {int(value['addr']):#x}{'' if flags == '0' else f', {flags}'}"
 
 
+def rx_descriptor(value: Value) -> str:
+    status = _flags("ixgbe.rx_desc", value["status"], "status")
+    return f"RxDescriptor(addr={int(value['addr']):#x}, status={status})"
+
+
+def tx_descriptor(value: Value) -> str:
+    command = _flags("ixgbe.tx_desc", value["command"], "command")
+    return f"TxDescriptor(addr={int(value['addr']):#x}, command={command})"
+
+
+def ixgbe_ring(value: Value) -> str:
+    size, clean, tail = (int(value[name]) for name in ("size", "clean", "tail"))
+    if not size:
+        return "<ring that is not set up>"
+    lent = (tail - clean) % size
+    return f"<{_ring_name(value)} ring of {size}: clean={clean}, tail={tail}, {lent} slots lent>"
+
+
+def _ring_name(ring: Value) -> str:
+    return bytes(int(ring["name"][n]) for n in range(4)).partition(b"\0")[0].decode(errors="replace")
+
+
+def draw_ixgbe_ring(ring: Value) -> str:
+    """The card is done with the slots from `clean` to its head, and owns those from there to the tail."""
+    size, clean, tail = (int(ring[name]) for name in ("size", "clean", "tail"))
+    if not size:
+        return ixgbe_ring(ring)
+    receives, register = _ring_name(ring).startswith("rx"), ring["head_register"]
+    peek = _peeker(register["region"], may_run_program=True)
+    assert peek
+    pointers = {"clean": clean, "head": peek(int(register["offset"]), 4), "tail": tail}
+    near = {(index + step) % size for index in pointers.values() for step in range(-2, 3)} | {0, size - 1}
+    table, frames = [["slot", "state", "addr", "status" if receives else "command", ""]], []
+    for slot in range(size):
+        if size > MOST_ROWS and slot not in near:
+            table += [[":", "", "", "", ""]] if slot - 1 in near else []
+            continue
+        ahead = (slot - clean) % size
+        lent, done = (ahead < (pointers[end] - clean) % size for end in ("tail", "head"))
+        row = [str(slot), "free", "", ""]
+        if lent:
+            shape, member = ("rx_desc", "status") if receives else ("tx_desc", "command")
+            descriptor = ring[shape][slot]
+            flags = _flags(f"ixgbe.{shape}", descriptor[member], member)
+            row[1:] = "done" if done else "card", f"{int(descriptor['addr']):#x}", flags
+            if done and int(ring["buffers"][slot]):
+                frames.append(f"descriptor {slot}: {_ethernet(ring['buffers'][slot])}")
+        here = ", ".join(name for name, index in pointers.items() if index == slot)
+        table.append([*row, f"<- {here}" if here else ""])
+    return "\n".join([ixgbe_ring(ring), *_as_loop(table), *frames])
+
+
+def _is_ixgbe(nic: Value) -> bool:
+    return any(placement["shape"].text() == "ixgbe" for placement, _ in _blocks(nic["device"]))
+
+
 def rings(nic: Value, which: str) -> str:
     names = which.split() or ["rx", "tx"]
+    if _is_ixgbe(nic):
+        if not set(names) <= {"rx", "tx"}:
+            return f"There is no queue {which!r}: the queues are rx and tx, of the pair in hand."
+        return "\n\n".join(
+            f"{nic['name'].text()} {draw_ixgbe_ring(nic.cast('ixgbe')[name])}" for name in names
+        )
     if not set(names) <= {"rx", "tx", "control"}:
         return f"There is no queue {which!r}: the queues are rx, tx and control."
     return "\n\n".join(f"{nic['name'].text()} {draw_ring(nic.cast('virtio_net')[name])}" for name in names)
@@ -247,12 +314,19 @@ def reg(value: Value) -> str:
 
 def registers(nic: Value) -> str:
     lines = []
+    pair = int(nic.cast("ixgbe")["index"]) if _is_ixgbe(nic) else 0
     for placement, block in _blocks(nic["device"]):
+        if int(placement["is_pointer"]):  # another name for a register that is listed anyway
+            continue
         region, start = placement["region"], int(placement["offset"])
         owner = placement["owner"].text() if int(placement["owner"]) else ""
         lines.append(f"{owner}{placement['name'].text()}, at {region['space'].text()}+{start:#x}")
         peek = _peeker(region, may_run_program=True)
-        lines += [f"  {_register(declared, block, start, peek)}" for declared in block]
+        lines += [
+            f"  {_register(declared, block, start, peek)}"
+            for declared in block
+            if declared["index"] == (pair if declared["per_queue"] else 0)
+        ]
     return "\n".join(lines)
 
 
@@ -267,6 +341,9 @@ VIEWS: dict[str, Callable[[Value], str]] = {
     "used": used,
     "used_element": used_element,
     "virtqueue": virtqueue,
+    "rx_descriptor": rx_descriptor,
+    "tx_descriptor": tx_descriptor,
+    "ring": ixgbe_ring,
     "niclab_packet": packet,
     "niclab_pool": pool,
     "reg": reg,

@@ -1,0 +1,179 @@
+/* Work that the card does on single frames: checksums (7.1.11, 7.2.5), the CRC and timestamps. */
+#include "ixgbe.h"
+
+enum { SHORTEST_WITH_CRC = 64, MAX_TAGS = 2 };
+enum { VLAN = 0x8100, OUTER_VLAN = 0x88A8, IPV4 = 0x0800, IPV6 = 0x86DD, TCP = 6, UDP = 17 };
+
+/* A context descriptor (7.2.3.2.3). */
+#define CONTEXT (TX_DTYP(2) | TX_DEXT)
+#define CONTEXT_MACLEN(bytes) ((uint64_t)(bytes) << 9)
+#define CONTEXT_L4LEN(bytes) ((uint64_t)(bytes) << 40)
+#define TUCMD_IPV4 FLAG(10)
+#define TUCMD_L4T(protocol) ((uint64_t)((protocol) == UDP ? 0 : (protocol) == TCP ? 1 : 3) << 11)
+
+/* A field of a header. Past the frame's end there are zeros. */
+static uint32_t field(const struct niclab_packet *packet, uint32_t at, uint32_t size) {
+    uint32_t value = 0;
+    for (uint32_t i = at; i < at + size; i++)
+        value = value << 8 | (i < packet->length ? packet->data[i] : 0);
+    return value;
+}
+
+static void put_checksum(struct niclab_packet *packet, uint32_t at, uint32_t value) {
+    packet->data[at] = (uint8_t)(value >> 8);
+    packet->data[at + 1] = (uint8_t)value;
+}
+
+/* Where the Ethernet header ends. */
+static uint32_t after_tags(const struct niclab_packet *packet) {
+    uint32_t end = 14;
+    while ((field(packet, end - 2, 2) == VLAN || field(packet, end - 2, 2) == OUTER_VLAN) &&
+           end < 14 + 4 * MAX_TAGS)
+        end += 4;
+    return end;
+}
+
+/* The card only adds up bytes from a given offset on. Finding the headers is the driver's part. */
+static int prepare_checksums(struct niclab_packet *packet, uint64_t *command, struct tx_context *context) {
+    uint32_t ip = after_tags(packet), kind = field(packet, ip - 2, 2), l4, end, protocol;
+    if (kind == IPV4) {
+        l4 = ip + 4 * (field(packet, ip, 1) & 0xF);
+        end = ip + field(packet, ip + 2, 2);
+        bool fragment = field(packet, ip + 6, 2) & 0x3FFF;
+        protocol = fragment ? 0 : field(packet, ip + 9, 1);
+    } else {
+        l4 = ip + 40;
+        end = l4 + field(packet, ip + 4, 2);
+        protocol = field(packet, ip + 6, 1);
+    }
+    uint32_t l4_size = protocol == TCP ? 20 : protocol == UDP ? 8 : 0;
+    if (kind != IPV4 && !(kind == IPV6 && l4_size))
+        return 0;
+    bool fits = ip + 20 <= l4 && l4 + l4_size <= end && end <= packet->length;
+    for (uint32_t at = end; fits && l4_size && at < packet->length; at++)
+        fits = packet->data[at] == 0;
+    if (!fits)
+        return fail(
+            NICLAB_FRAME_ERROR,
+            "the card cannot fill in this frame's checksums: the lengths in its IP header must fit the "
+            "frame, and only zeros may follow the IP packet");
+
+    *command |= TX_CC;
+    *context = (struct tx_context){CONTEXT_MACLEN(ip) | (l4 - ip),
+                                   CONTEXT | TUCMD_L4T(protocol) | CONTEXT_L4LEN(l4_size)};
+    if (kind == IPV4) {
+        put_checksum(packet, ip + 10, 0);
+        *command |= TX_IXSM;
+        context->command |= TUCMD_IPV4;
+    }
+    if (l4_size) {
+        /* The checksum covers a pseudo-header too, which is not in the frame. Its sum goes where the checksum
+         * will be, so that the card adds it in. */
+        uint32_t seed = protocol + end - l4;
+        for (uint32_t at = kind == IPV4 ? 12 : 8; at < (kind == IPV4 ? 20U : 40U); at += 2)
+            seed += field(packet, ip + at, 2);
+        put_checksum(packet, l4 + (protocol == TCP ? 16 : 6), seed % 0xFFFF);
+        *command |= TX_TXSM;
+    }
+    return 0;
+}
+
+/* The command for a packet's descriptor, and the context that it needs, if any. */
+static int prepare(struct niclab_packet *packet, unsigned mark, uint64_t *command,
+                   struct tx_context *context) {
+    if (mark & ~(unsigned)(NICLAB_NO_CRC | NICLAB_TIMESTAMP | NICLAB_CHECKSUMS) ||
+        (mark & NICLAB_NO_CRC && mark & NICLAB_CHECKSUMS))
+        return fail(NICLAB_VALUE_ERROR,
+                    "a mark is NO_CRC or CHECKSUMS or neither, with TIMESTAMP or without, not %u", mark);
+    *command = TX_COMMAND | (mark & NICLAB_TIMESTAMP ? TX_TSTAMP : 0);
+    if (mark & NICLAB_NO_CRC) {
+        if (packet->length < SHORTEST_WITH_CRC)
+            return fail(
+                NICLAB_FRAME_ERROR,
+                "a frame of %u bytes is too short to bring its own CRC: the card does not pad those, so "
+                "give it %d",
+                packet->length, SHORTEST_WITH_CRC);
+        *command &= ~TX_IFCS;
+    }
+    return mark & NICLAB_CHECKSUMS ? prepare_checksums(packet, command, context) : 0;
+}
+
+int niclab_tx_marked(struct niclab_nic *nic, struct niclab_packet *const *packets, const uint8_t *marks,
+                     int count) {
+    struct ixgbe *queue = ixgbe_for(nic, NICLAB_MARKS);
+    if (!queue)
+        return niclab_error();
+    niclab_reclaim_sent(nic);
+    struct ring *tx = &queue->tx;
+    uint32_t slot = tx->tail, room = ring_room(tx);
+    int queued = 0, error = 0;
+    for (; queued < count && room >= (marks[queued] & NICLAB_CHECKSUMS ? 2U : 1U); queued++) {
+        struct niclab_packet *packet = packets[queued];
+        uint64_t command = 0;
+        struct tx_context context = {0};
+        error = pool_refusal(nic->pool, packet);
+        if (!error)
+            error = prepare(packet, marks[queued], &command, &context);
+        if (error || !pool_hand_to_card(nic->pool, packet))
+            break;
+        if (context.command && memcmp(&context, &queue->tx_context, sizeof context) != 0) {
+            queue->tx_context = context;
+            tx->buffers[slot] = NULL;
+            STORE(tx->tx_desc[slot].addr, context.lengths);
+            STORE(tx->tx_desc[slot].command, context.command);
+            slot = ring_wrap(slot + 1, tx->size);
+            room--;
+        }
+        nic->stats.tx_bytes += packet->length;
+        uint32_t length = packet->length < SHORTEST_TX ? ixgbe_pad(packet) : packet->length;
+        tx->buffers[slot] = packet;
+        STORE(tx->tx_desc[slot].addr, packet->device_address);
+        STORE(tx->tx_desc[slot].command, command | length * BOTH_LENGTHS);
+        slot = ring_wrap(slot + 1, tx->size);
+        room--;
+    }
+    nic->stats.tx_packets += (unsigned)queued;
+    ixgbe_publish(queue, slot);
+    return queued ? queued : error;
+}
+
+static enum niclab_checksum verdict(bool examined, bool wrong) {
+    return !examined ? NICLAB_NOT_EXAMINED : wrong ? NICLAB_WRONG : NICLAB_RIGHT;
+}
+
+static struct niclab_details details_of(const struct niclab_packet *packet, uint64_t status, uint64_t info) {
+    /* Erratum 44: the card takes "no checksum" for a wrong one. */
+    uint32_t ip = after_tags(packet), udp = ip + 4 * (field(packet, ip, 1) & 0xF);
+    bool has_none = status & RX_L4E && info & (INFO_IPV4 | INFO_IPV4_OPTIONS) && info & INFO_UDP &&
+                    field(packet, udp + 6, 2) == 0;
+    return (struct niclab_details){
+        .rss_hash = info & INFO_RSS_TYPE ? INFO_RSS_HASH(info) : 0,
+        .hashed = info & INFO_RSS_TYPE,
+        .timestamped = status & RX_TS,
+        .ip_checksum = verdict(status & RX_IPCS, status & RX_IPE),
+        .l4_checksum = verdict(status & RX_L4I && !has_none, status & RX_L4E),
+    };
+}
+
+int niclab_rx_detailed(struct niclab_nic *nic, struct niclab_packet **packets, struct niclab_details *details,
+                       int limit) {
+    struct ixgbe *queue = ixgbe_for(nic, NICLAB_DETAILS);
+    if (!queue)
+        return niclab_error();
+    struct ring *rx = &queue->rx;
+    int count = 0;
+    for (; limit > 0 && ring_lent(rx) > 0; limit--) {
+        volatile struct rx_descriptor *descriptor = &rx->rx_desc[rx->clean];
+        uint64_t status = LOAD(descriptor->status);
+        if (!(status & RX_DD))
+            break;
+        read_barrier(); /* the other word is the card's answer only once DD is set */
+        uint64_t info = LOAD(descriptor->addr);
+        if (ixgbe_collect(queue, &packets[count], 1) == 1) {
+            details[count] = details_of(packets[count], status, info);
+            count++;
+        }
+    }
+    ixgbe_refill(queue);
+    return count;
+}

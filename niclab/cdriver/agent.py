@@ -1,0 +1,88 @@
+"""The process of cdriver/tools/agent.c, and the questions and answers that pass to and from it."""
+
+import subprocess
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import asdict
+
+from niclab.cdriver import process
+from pydriver import ClosedError
+from pydriver.nic import Stats
+
+
+class Agent:
+    def __init__(self, command: list[str], environment: dict[str, str], port: str) -> None:
+        self.port = port
+        self.closed = False
+        self.stats: dict[int, Stats] = defaultdict(Stats)  # by queue
+        self.frames: dict[int, list[bytes]] = defaultdict(list)  # by queue, until someone takes them
+        self.values: list[float] = []  # of the latest answer that had some
+        self._unanswered = 1  # opening has an answer too
+        self._said = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._said,
+            start_new_session=True,  # Ctrl-C is for Python to handle
+        )
+        self.pid = self._process.pid
+        try:
+            self._answer(0)
+        except BaseException:
+            with suppress(Exception):
+                self.close()
+            raise
+
+    def call(self, queue: int, command: str, number: float, data: str) -> int:
+        if self.closed:
+            raise ClosedError(f"{self.port} is closed; open it again")
+        assert self._process.stdin
+        self._unanswered += 1
+        with suppress(BrokenPipeError):  # then there is no answer, and that says why
+            self._process.stdin.write(f"{queue} {command} {number} {data}\n".encode())
+            self._process.stdin.flush()
+        return self._answer(queue)
+
+    def _answer(self, queue: int) -> int:
+        """The answer to the latest command. Those that Ctrl-C left unread come first."""
+        assert self._process.stdout
+        while line := self._process.stdout.readline():
+            kind, *words = line.decode().split()
+            if kind == "frame":
+                self.frames[int(words[0])].append(bytes.fromhex(words[1]))
+                continue
+            if kind == "values":
+                self.values = list(map(float, words))
+                continue
+            self._unanswered -= 1
+            if self._unanswered:
+                continue
+            if kind == "error":
+                raise process.error(int(words[0]), bytes.fromhex("".join(words[1:])).decode(errors="replace"))
+            if not self.closed:
+                for name, count in zip(asdict(self.stats[queue]), words[1:], strict=True):
+                    setattr(self.stats[queue], name, int(count))
+            return int(words[0])
+        raise self._crash()
+
+    def _crash(self) -> Exception:
+        status = self._process.wait()
+        self._said.seek(0)
+        return process.crashed("agent", status, self._said.read())
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        assert self._process.stdin
+        with self._said, self._process:
+            with suppress(BrokenPipeError):
+                self._process.stdin.close()
+            if self._process.returncode is None:  # otherwise an earlier call has reported its end
+                self._unanswered += 1
+                self._answer(0)
+                if self._process.wait():
+                    raise self._crash()
