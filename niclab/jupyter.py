@@ -30,7 +30,7 @@ def environment() -> dict[str, str]:
     return env
 
 
-def launch(folder: Path, extra_args: Sequence[str] = ()) -> NoReturn:
+def launch(folder: Path, extra_args: Sequence[str] = (), module: str = "jupyterlab") -> NoReturn:
     """Become JupyterLab, serving `folder`. It finds a free port and prints its own address."""
     args = []
     # Jupyter refuses a setting that is given twice, so the caller's choice replaces ours.
@@ -39,4 +39,4 @@ def launch(folder: Path, extra_args: Sequence[str] = ()) -> NoReturn:
     os.chdir(folder)
     sys.stdout.flush()
     # -P: a student's `random.py` in this folder must not replace the one that the server imports.
-    os.execve(sys.executable, [sys.executable, "-P", "-m", "jupyterlab", *args, *extra_args], environment())
+    os.execve(sys.executable, [sys.executable, "-P", "-m", module, *args, *extra_args], environment())

@@ -1,14 +1,16 @@
 """A student's own copies of the notebooks and labs.
 
 The workspace records a checksum of each file as it was handed out. A copy that still has that checksum is
-untouched and may be refreshed. Any other copy is the student's work, and nothing here writes to it.
+untouched and may be refreshed. Any other copy is the student's work, and nothing here writes to it:
+when the kit's file changes, the new one is put beside it.
 """
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,7 +29,7 @@ class Changes:
 
     added: list[str] = field(default_factory=list)
     refreshed: list[str] = field(default_factory=list)
-    outdated: list[str] = field(default_factory=list)  # Edited, so kept, though the kit's has changed since.
+    beside: dict[str, str] = field(default_factory=dict)  # For each edited copy, where the kit's new one is.
 
 
 def handouts() -> Iterator[tuple[str, Path]]:
@@ -53,27 +55,48 @@ def init(workspace: Path) -> Changes:
 
     before = read_record(workspace)
     record = dict(before)
-    changes = Changes()
     try:
-        for name, source in handouts():
-            copy, latest = workspace / name, _checksum(source)
-            current = _checksum(copy)
-            if current != latest:
-                if not os.path.lexists(copy):
-                    changes.added.append(name)
-                elif current == record.get(name) and not copy.is_symlink():
-                    changes.refreshed.append(name)
-                else:
-                    if record.get(name) != latest:
-                        changes.outdated.append(name)
-                    continue
-                _hand_out(source, copy)
-            record[name] = latest
+        return bring_up_to_date(workspace, handouts(), record)
     finally:
         if record != before:
-            with replacing(workspace / RECORD_NAME) as draft:
-                draft.write_text(json.dumps({"version": RECORD_VERSION, "sha256": record}, indent=1) + "\n")
+            write_record(workspace, record)
+
+
+def bring_up_to_date(folder: Path, sources: Iterable[tuple[str, Path]], record: dict[str, str]) -> Changes:
+    """Copy each source to its name in the folder, or beside it. `record` is kept up to date on the way."""
+
+    def is_free(name: str, latest: str) -> bool:
+        path = folder / name
+        return not os.path.lexists(path) or (
+            checksum(path) in (record.get(name), latest) and not path.is_symlink()
+        )
+
+    changes = Changes()
+    for name, source in sources:
+        latest = checksum(source)
+        if checksum(folder / name) != latest:
+            if is_free(name, latest):
+                (changes.refreshed if (folder / name).exists() else changes.added).append(name)
+                hand_out(source, folder / name)
+            elif record.get(name) != latest:
+                changes.beside[name] = other = next(
+                    each for each in _names_beside(name) if is_free(each, latest)
+                )
+                hand_out(source, folder / other)
+                record[other] = latest
+        record[name] = latest
     return changes
+
+
+def _names_beside(name: str) -> Iterator[str]:
+    path = Path(name)
+    for number in itertools.count(1):
+        yield path.with_name(f"{path.stem}.new{number if number > 1 else ''}{path.suffix}").as_posix()
+
+
+def write_record(workspace: Path, record: dict[str, str]) -> None:
+    with replacing(workspace / RECORD_NAME) as draft:
+        draft.write_text(json.dumps({"version": RECORD_VERSION, "sha256": record}, indent=1) + "\n")
 
 
 def read_record(workspace: Path) -> dict[str, str]:
@@ -94,12 +117,12 @@ def first_notebook() -> Path | None:
     return next((path for path in notebooks if path.parent.name == "notebooks"), None)
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     """The file's SHA-256, or an empty string for anything but a file."""
     return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""
 
 
-def _hand_out(source: Path, copy: Path) -> None:
+def hand_out(source: Path, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     with replacing(copy) as draft:
         shutil.copyfile(source, draft)  # Not the mode: the kit may be read-only, and the copy must not be.

@@ -7,6 +7,7 @@ from niclab.workspace import Changes
 from pydriver.errors import FormatError, SetupError
 
 NOTEBOOK, LAB = "notebooks/01-first.ipynb", "labs/01-pci/scan.py"
+NEW = "labs/01-pci/scan.new.py"
 
 
 @pytest.fixture
@@ -37,8 +38,21 @@ def test_an_update_refreshes_only_what_is_untouched(kit, work):
     for version in ["second", "third"]:
         (kit / NOTEBOOK).write_text(version)
         (kit / LAB).write_text(version)
-        assert workspace.init(work) == Changes(refreshed=[NOTEBOOK], outdated=[LAB])
-        assert [(work / name).read_text() for name in (NOTEBOOK, LAB)] == [version, "mine"]
+        assert workspace.init(work) == Changes(refreshed=[NOTEBOOK], beside={LAB: NEW})
+        assert [(work / name).read_text() for name in (NOTEBOOK, LAB, NEW)] == [version, "mine", version]
+        assert workspace.init(work) == Changes()
+
+
+def test_work_in_the_new_starter_is_kept_too(kit, work):
+    for version, edited in [("second", LAB), ("third", NEW)]:
+        (work / edited).write_text("mine")
+        (kit / LAB).write_text(version)
+        changes = workspace.init(work)
+    assert [(work / name).read_text() for name in (LAB, NEW, changes.beside[LAB])] == [
+        "mine",
+        "mine",
+        "third",
+    ]
 
 
 def test_a_deleted_copy_comes_back(work):
@@ -50,7 +64,7 @@ def test_a_deleted_copy_comes_back(work):
 def test_without_its_record_every_difference_is_an_edit(kit, work, record):
     (work / workspace.RECORD_NAME).write_text(record)
     (kit / LAB).write_text("second")
-    assert workspace.init(work) == Changes(outdated=[LAB])
+    assert workspace.init(work) == Changes(beside={LAB: NEW})
     assert (work / LAB).read_text() == "first"
 
 

@@ -1,13 +1,12 @@
 """The command line of the authoring tools."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 from niclab.authoring import checks, mutants, starters
-from niclab.authoring.variants import read_checks, wrong_solutions
+from niclab.authoring.variants import read_checks
 from niclab.grading.catalogue import LabInfo, all_labs, find_lab
 
 app = typer.Typer(
@@ -24,8 +23,7 @@ def _labs(names: list[str] | None) -> list[LabInfo]:
 def write_starters(names: Names = None) -> None:
     """Derive the starters from the solutions."""
     for lab in _labs(names):
-        for language in () if lab.uses else lab.languages:
-            lab.starter(language).write_text(starters.derive(lab, language), "utf-8")
+        starters.write(lab)
 
 
 @app.command()
@@ -36,21 +34,9 @@ def check(
     skip_wrong: Annotated[bool, typer.Option("--skip-wrong")] = False,
 ) -> None:
     """Check the task, and the scores of starter, solutions and known-wrong solutions."""
-
-    def complaints(lab: LabInfo) -> Iterator[str]:
-        if not wrong:
-            yield from checks.structure(lab)
-            for seed in range(1, seeds + 1):
-                for language in lab.languages:
-                    yield from checks.reference(lab, language, seed)
-                    yield from checks.starter(lab, language, seed)
-            yield from checks.second_solution(lab, seeds)
-        for each in () if skip_wrong else wrong_solutions(lab):
-            yield from checks.wrong_solution(lab, each, seeds) if wrong in each.name else ()
-
     sound = True
     for lab in _labs(names):
-        found = list(complaints(lab))
+        found = list(checks.scores(lab, seeds, wrong, skip_wrong))
         print(*found, f"{lab.name}: {len(found) or 'no'} complaints", sep="\n\n", flush=True)
         sound &= not found
     raise typer.Exit(0 if sound else 1)

@@ -1,13 +1,17 @@
 """What must hold of every lab. Each check returns its complaints; the tests and the command line run all."""
 
+import shutil
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from niclab import resources
+from niclab import resources, workspace
 from niclab.authoring import starters
 from niclab.authoring.variants import NURSERY, Wrong, answer_from, wrong_solutions
 from niclab.grading.answers import Answer, answer_at, find_answer
-from niclab.grading.catalogue import LabInfo
+from niclab.grading.catalogue import LabInfo, find_lab
 from niclab.grading.grader import grade_answer
 from niclab.grading.steps import steps_of
 
@@ -30,7 +34,7 @@ def structure(lab: LabInfo) -> Iterator[str]:
         return
     for language in lab.languages:
         if lab.starter(language).read_text("utf-8") != starters.derive(lab, language):
-            yield f"{lab.file_name(language)} is not derived from the solution: run the command `starters`"
+            yield f"{lab.file_name(language)} is out of date: run `niclab check-lab {lab.name} --derive`"
     wrong = wrong_solutions(lab)
     if sum(not each.pasted for each in wrong) < MIN_WRONG:
         yield f"there are fewer than {MIN_WRONG} known-wrong solutions"
@@ -70,3 +74,55 @@ def wrong_solution(lab: LabInfo, wrong: Wrong, seed: int) -> Iterator[str]:
         yield f"`{wrong.name}` should be told {wrong.hint!r}:\n{lost[0]}"
     elif wrong.pasted and 2 * result.score > result.max_score:
         yield f"the pasted reference earns {result.score} of {result.max_score}, which is more than half"
+
+
+def workbench(lab: LabInfo) -> Iterator[str]:
+    """It runs in a student's folder, on the student's own file, shows a widget, and ends with the score."""
+    import nbclient.exceptions
+    import nbformat
+
+    with tempfile.TemporaryDirectory(prefix="niclab-workbench-") as work:
+        workspace.init(Path(work))
+        folder = Path(work).resolve() / "labs" / lab.name
+        for piece in map(find_lab, lab.uses or [lab.name]):
+            shutil.copy(piece.solution(piece.languages[0]), folder.parent / piece.name)
+        notebook = nbformat.read(folder / "workbench.ipynb", as_version=4)  # type: ignore[no-untyped-call]
+        try:
+            nbclient.execute(notebook, cwd=str(folder), timeout=200)
+        except nbclient.exceptions.CellExecutionError as error:
+            yield f"workbench.ipynb fails on the reference:\n{error}"
+            return
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    if not any("application/vnd.jupyter.widget-view+json" in data for data in shown):
+        yield "workbench.ipynb shows no widget"
+    last, most = shown[-1].get("text/plain", "") if shown else "", sum(step.points for step in steps_of(lab))
+    if not ((lab.uses or str(folder) in last) and last.endswith(f" {most} / {most} points")):
+        yield f"workbench.ipynb should end with `niclab.grade`, at full marks:\n{last}"
+
+
+def style(lab: LabInfo) -> Iterator[str]:
+    folders = [folder for folder in (lab.folder, lab.solutions) if folder.exists()]
+    for command in (["check"], ["format", "--diff"]):
+        done = subprocess.run(
+            [sys.executable, "-m", "ruff", *command, *folders], capture_output=True, text=True
+        )
+        if done.returncode:
+            yield f"`ruff {command[0]}` says:\n{done.stdout}{done.stderr}"
+
+
+def scores(lab: LabInfo, seeds: int, only_wrong: str = "", skip_wrong: bool = False) -> Iterator[str]:
+    if not only_wrong:
+        yield from structure(lab)
+        for seed in range(1, seeds + 1):
+            for language in lab.languages:
+                yield from reference(lab, language, seed)
+                yield from starter(lab, language, seed)
+        yield from second_solution(lab, seeds + 1)
+    for each in () if skip_wrong else wrong_solutions(lab):
+        yield from wrong_solution(lab, each, seeds) if only_wrong in each.name else ()
+
+
+def everything(lab: LabInfo, seeds: int) -> Iterator[str]:
+    yield from scores(lab, seeds)
+    yield from workbench(lab)
+    yield from style(lab)

@@ -52,3 +52,8 @@ def derive(lab: LabInfo, language: str) -> str:
     # Dropped helpers leave their blank lines behind. Only Python's top level keeps two.
     kept = r"(?=[\w@#])" if language == "python" else "(?!)"
     return re.sub(rf"\n{{3,}}({kept})?", lambda gap: "\n\n" if gap[1] is None else "\n\n\n", text)
+
+
+def write(lab: LabInfo) -> None:
+    for language in () if lab.uses else lab.languages:
+        lab.starter(language).write_text(derive(lab, language), "utf-8")

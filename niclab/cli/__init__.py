@@ -22,6 +22,7 @@ from niclab.cli import (
     output,
     rfc2544,
     selftest,
+    teaching,
     traffic,
 )
 from pydriver.errors import DriverError
@@ -45,6 +46,7 @@ for group in (
     course,
     labs,
     assembled,
+    teaching,
     binding,
 ):
     app.add_typer(group.commands)

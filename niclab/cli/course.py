@@ -1,11 +1,14 @@
 """Commands for a student's own folder of notebooks and labs."""
 
+import os
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
-from niclab.cli import output
+from niclab.cli import labs, output
+from pydriver.errors import SetupError
 
 commands = typer.Typer()
 
@@ -24,8 +27,73 @@ def init(folder: Folder) -> None:
     output.say(
         f"Your copies are in {folder}: {len(changes.added)} added, {len(changes.refreshed)} refreshed."
     )
-    for name in changes.outdated:
-        output.say(f"Kept your {name}. To get the kit's newer one too, rename yours and run this again.")
+    for name, other in changes.beside.items():
+        output.say(f"Kept your {name}. The kit's new one is beside it, as {Path(other).name}.")
+
+
+@commands.command()
+def update(
+    source: Annotated[
+        str | None,
+        typer.Option("--from", metavar="URL|DIR", help="The new edition, if git does not know it."),
+    ] = None,
+) -> None:
+    """Get new labs and fixes. A file that you have edited is kept, and the new one put beside it."""
+    from niclab import resources
+    from niclab.course.update import update_kit
+    from niclab.grading.answers import student_folder
+
+    kit, folder = resources.checkout(), student_folder()
+    if kit is None:
+        output.say("This niclab is an installed package: `pip install --upgrade` gets a newer one.")
+        init(folder or _no_folder())
+        return
+    output.say("\n".join(update_kit(kit, source)))
+    # The new kit does the rest, after installing whatever it now needs.
+    os.environ["NICLAB_VENV"] = os.environ.get("NICLAB_VENV") or sys.prefix
+    script = (
+        ["/bin/sh", str(kit / "lab")]
+        if Path(sys.prefix, "niclab-lock").exists()
+        else [sys.executable, "-m", "niclab"]
+    )
+    os.execv(script[0], [*script, "init", str(folder or kit / "work")])
+
+
+@commands.command()
+def submit(
+    lab: labs.Lab,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--id", metavar="ID", help="Your student id; once more for a partner. Default: as last time."
+        ),
+    ] = None,
+    lang: Annotated[
+        labs.Language | None,
+        typer.Option("--lang", case_sensitive=False, help="Default: the one that you edited."),
+    ] = None,
+) -> None:
+    """Pack your answer to a lab for handing in, and show its provisional score. It uploads nothing."""
+    from niclab.course import handin
+    from niclab.grading import answers, catalogue, grader
+
+    info, folder = catalogue.find_lab(lab), answers.student_folder() or _no_folder()
+    typed = [word for text in ids or () for word in text.replace(",", " ").split()]
+    if not (students := list(dict.fromkeys(typed or handin.last_students(folder)))):
+        raise catalogue.LabError(f"say whose it is: niclab submit {info.name} --id YOUR_STUDENT_ID")
+    language = lang.value if lang else handin.language_in_use(info)
+    files = handin.read_answer(answers.find_answer(info, language))
+    path = handin.pack(info, language, files, students, folder)  # first, for the due date does not wait
+    print(f"{info.name} (version {handin.lab_version(info)}) in {language}, from {', '.join(students)}")
+    for name, data in files.items():
+        print(f"  {name}  {len(data.splitlines())} lines")
+    result = grader.grade(info.name, lang=language)
+    print(f"\n{result.headline}\nThat score is provisional: your instructor grades with other seeds.")
+    print(f"\nNothing has been sent. Upload this file:\n  {handin.on_the_host(path, folder)}")
+
+
+def _no_folder() -> NoReturn:
+    raise SetupError("you have no folder of your own here: run `niclab init DIR`, and work inside DIR")
 
 
 @commands.command()

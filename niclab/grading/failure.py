@@ -1,6 +1,6 @@
 """Why a step was failed."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 
 @dataclass
@@ -15,6 +15,10 @@ class Failure(Exception):
     story: list[str] = field(default_factory=list)  # the numbered events before it
     rings: list[str] = field(default_factory=list)
     output: str = ""  # the last that the student's code printed
+    out_of_time: bool = False  # it ran or slept up to its limit
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Failure, astuple(self)  # pickle would keep only what was passed by position
 
     def __str__(self) -> str:
         rows = [

@@ -40,6 +40,10 @@ class HungError(Exception):
     """The process has reached a limit. The message says which."""
 
 
+class OutOfTimeError(HungError):
+    """The limit is one of the two on time."""
+
+
 class StudentProcess:
     def __init__(self, nursery: Nursery, job: dict[str, Any], ram_fd: int) -> None:
         """A child of an interactive nursery has the terminal, and no limits."""
@@ -126,12 +130,12 @@ class StudentProcess:
             if self._usage.memory_info().rss > MEMORY_LIMIT:
                 raise HungError(f"it took more than {MEMORY_LIMIT >> 20} MiB of memory")
             if self._cpu_time() > self._cpu_limit:
-                raise HungError(f"it was still running after {self._cpu_limit:.0f} s of CPU time")
+                raise OutOfTimeError(f"it was still running after {self._cpu_limit:.0f} s of CPU time")
             # Waiting for a core counts as running. If it waits for us, its message is there by now.
             if self._is_blocked() and not self._wait(0) and b"\n" not in self._inbox:
                 self._slept += TICK
             if self._slept > self._sleep_limit:
-                raise HungError(f"it slept or waited for more than {self._sleep_limit:g} s")
+                raise OutOfTimeError(f"it slept or waited for more than {self._sleep_limit:g} s")
 
     def _is_blocked(self) -> bool:
         if self._usage.status() not in BLOCKED:
@@ -145,33 +149,34 @@ class StudentProcess:
         if ask_where:
             with suppress(psutil.NoSuchProcess):
                 self._usage.send_signal(signal.SIGUSR1)
-        self._drain(patience=LAST_WORDS_TIME)
-        with suppress(psutil.NoSuchProcess):  # a process closes its files a moment before it is dead
-            poll_until(lambda: self._usage.status() in BLOCKED, LAST_WORDS_TIME if self._is_silent else 0)
+        if not self._nursery.interactive:
+            # Not until its output closes: a process that it started may hold that open.
+            poll_until(lambda: self._drain() or self._is_dead(), LAST_WORDS_TIME)
         return self.end()
 
-    @property
-    def _is_silent(self) -> bool:
-        return self._output_fd is None and not self._nursery.interactive
+    def _is_dead(self) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            return self._usage.status() == psutil.STATUS_ZOMBIE
+        return True
 
-    def _drain(self, patience: float) -> None:
-        give_up = time.monotonic() + patience
+    def _drain(self) -> bool:
+        """Take in the output that is waiting, and return whether there is too much."""
         while self._output_fd is not None and len(self.output) < 2 * OUTPUT_LIMIT:
-            if not select.select([self._output_fd], [], [], max(0.0, give_up - time.monotonic()))[0]:
+            if not select.select([self._output_fd], [], [], 0)[0]:
                 break
             self._read_output()
+        return len(self.output) >= 2 * OUTPUT_LIMIT
 
     def end(self) -> int:
         if self._status is None:
-            was_dead = True
-            with suppress(psutil.NoSuchProcess):
-                was_dead = self._usage.status() == psutil.STATUS_ZOMBIE
-                if not self._nursery.interactive:
-                    self._usage.kill()  # in case its parent can no longer do so
+            was_dead = self._is_dead()
+            if not self._nursery.interactive:
+                with suppress(psutil.NoSuchProcess):  # in case its parent can no longer do so
+                    self._usage.kill()
             self._socket.close()
             self._status = self._nursery.reap()
             self.killed_by_others = was_dead and self._status == -signal.SIGKILL
-            self._drain(patience=0)
+            self._drain()
             if self._output_fd is not None:
                 os.close(self._output_fd)
             self._folder.cleanup()

@@ -14,6 +14,10 @@ def read_source(path: Path) -> str:
         data = file.read(MAX_SIZE + 1)
     if len(data) > MAX_SIZE:
         raise ValueError(f"{path.name} is larger than an answer may be ({MAX_SIZE >> 10} KiB)")
+    return decode_source(data)
+
+
+def decode_source(data: bytes) -> str:
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if utf16 else "utf-8-sig")

@@ -16,7 +16,7 @@ from niclab.grading.answers import Answer
 from niclab.grading.bench import Bench
 from niclab.grading.failure import Failure
 from niclab.grading.nursery import Nursery
-from niclab.grading.process import EndedError, HungError, StudentProcess
+from niclab.grading.process import EndedError, HungError, OutOfTimeError, StudentProcess
 from niclab.grading.wire import Handles, WrongTypeError, type_name, words
 from niclab.labkit import Packet, Queue, Region
 from niclab.labkit.supplied import Supplied
@@ -112,7 +112,10 @@ class Student:
             process.last_words(ask_where=True)
             line = autopsy.line_in_trace(self._answer, self._output)
             rings = self._bench.describe_rings(self._handles.objects)
-            raise Failure(f"{name}() returns", str(hung), NEVER_WAIT, line=line, rings=rings) from None
+            late = isinstance(hung, OutOfTimeError)
+            raise Failure(
+                f"{name}() returns", str(hung), NEVER_WAIT, line=line, rings=rings, out_of_time=late
+            ) from None
         except Failure as failure:
             if failure.saw.startswith(("it raised KeyError", "it raised IndexError")):
                 failure.because = failure.because or self._bench.missing_barrier()

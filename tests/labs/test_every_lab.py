@@ -1,15 +1,10 @@
 """What docs/writing-labs.md asks of a lab, for each of the kit's own."""
 
-import shutil
-
-import nbclient
-import nbformat
 import pytest
 
-from niclab import workspace
 from niclab.authoring import checks
 from niclab.authoring.variants import wrong_solutions
-from niclab.grading.catalogue import all_labs, find_lab
+from niclab.grading.catalogue import all_labs
 
 LABS = [pytest.param(lab, id=lab.name) for lab in all_labs()]
 IN_EACH_LANGUAGE = [
@@ -59,14 +54,5 @@ def test_a_wrong_solution_loses_the_right_steps_and_is_told_why(lab, wrong):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lab", LABS)
-def test_the_workbench_runs_the_students_own_file(lab, tmp_path):
-    workspace.init(tmp_path)
-    folder = tmp_path / "labs" / lab.name
-    for piece in map(find_lab, lab.uses or [lab.name]):
-        shutil.copy(piece.solution("python"), tmp_path / "labs" / piece.name)
-    notebook = nbformat.read(folder / "workbench.ipynb", as_version=4)
-    nbclient.execute(notebook, cwd=str(folder), timeout=200)
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
-    score, most = shown[-1]["text/plain"].split()[-4:-1:2]
-    assert (lab.uses or str(folder) in shown[-1]["text/plain"]) and score == most
+def test_the_workbench_runs_the_students_own_file(lab):
+    no(checks.workbench(lab))

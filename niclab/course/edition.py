@@ -1,0 +1,184 @@
+"""The students' edition: a copy of the kit with the chosen labs, in a git repository of its own."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from niclab import resources, workspace
+from niclab.course import classroom, coursefile
+from niclab.course.coursefile import Course
+from niclab.files import replacing
+from niclab.grading.catalogue import LabError, LabInfo, all_labs, find_lab
+from pydriver.errors import FormatError, SetupError
+
+FILE_NAME = "edition.json"
+FORMAT, VERSION = "niclab-edition", 1
+# What is not named here stays behind, so an instructor's own files in the checkout cannot slip out.
+SHIPPED = (
+    *("README.md", "LICENSE", "lab", "Vagrantfile", "niclab.example.yaml", ".gitattributes", ".gitignore"),
+    *("meson.build", "meson.options", "pyproject.toml", "requirements.lock", ".vscode"),
+    *("pydriver", "cdriver", "niclab", "notebooks", "labs", "provisioning", "docs", "benchmarks"),
+)
+LITTER = re.compile(r"\..*|__pycache__|build|.*(~|\.orig|\.bak|\.pyc)")
+GIVEAWAY = re.compile(rb"(?m)^[ \t]*(#|//) end solution\s*$|^@step\(")
+
+
+@dataclass(frozen=True)
+class Edition:
+    labs: tuple[str, ...]
+    files: dict[str, str]  # the checksum of each
+    url: str = ""  # where its updates come from, if git does not know
+    classroom: bool = False
+
+
+def read(folder: Path) -> Edition | None:
+    path = folder / FILE_NAME
+    try:
+        found = json.loads(path.read_bytes())
+        if found["version"] <= VERSION:
+            names = map(PurePosixPath, found["files"])
+            if any(name.is_absolute() or {"..", ".git"} & set(name.parts) for name in names):
+                raise ValueError
+            return Edition(tuple(found["labs"]), dict(found["files"]), found["url"], found["classroom"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise FormatError(f"{path} is damaged. Get it back with `git checkout {FILE_NAME}`.") from None
+    raise FormatError(f"{path} was written by a newer niclab. Get the edition afresh.")
+
+
+def write(folder: Path, edition: Edition) -> None:
+    with replacing(folder / FILE_NAME) as draft:
+        draft.write_text(json.dumps({"format": FORMAT, "version": VERSION, **vars(edition)}, indent=1) + "\n")
+
+
+def git(folder: Path, *arguments: str, feed: str = "") -> subprocess.CompletedProcess[str]:
+    if not shutil.which("git"):
+        raise SetupError("this needs git. Install it, or in the VM run `git pull` on the host.")
+    named = subprocess.run(["git", "-C", folder, "config", "user.email"], capture_output=True).stdout
+    nameless = () if named else ("-c", "user.name=niclab", "-c", "user.email=niclab@localhost")
+    command = ["git", "-C", str(folder), *nameless, *arguments]
+    return subprocess.run(command, input=feed, capture_output=True, encoding="utf-8", errors="replace")
+
+
+def _kit() -> Path:
+    if not (kit := resources.checkout()):
+        raise SetupError(
+            "an edition is made from a clone of the kit, and this niclab is an installed package."
+        )
+    return kit
+
+
+def _files(kit: Path) -> Iterator[Path]:
+    for top in (kit / name for name in SHIPPED):
+        if top.is_file():
+            yield top
+        for parent, folders, files in os.walk(top):
+            private = coursefile.FILE_NAME in files
+            folders[:] = sorted(name for name in folders if not (private or LITTER.fullmatch(name)))
+            yield from (
+                Path(parent, name) for name in sorted(files) if not (private or LITTER.fullmatch(name))
+            )
+
+
+def contents(labs: Sequence[LabInfo], course: Course, withheld: list[str]) -> dict[str, bytes]:
+    """Each file of an edition. One that would give something away is named in `withheld` instead."""
+    kit, chosen = _kit(), {lab.name for lab in labs}
+    if lacking := [name for lab in labs for name in lab.uses if find_lab(name).name not in chosen]:
+        raise LabError(f"these labs run the answers to {', '.join(lacking)}: hand those out too")
+    hidden = [path for each in course.labs.values() for path in (each.lab.hidden, each.times)]
+    private = [*filter(None, [course.path, course.roster, *hidden]), *(kit / "solutions").rglob("*")]
+    secret = {path.read_bytes() for path in private if path.is_file()} - {b""}
+    public_steps = {lab.folder / f"test_{lab.answer}.py" for lab in labs}
+    files = {}
+    for path in _files(kit):
+        name = path.relative_to(kit)
+        if name.parts[0] == "labs" and len(name.parts) > 2 and name.parts[1] not in chosen:
+            continue
+        data = path.read_bytes()
+        teaches = (
+            path in public_steps or path.suffix not in (".py", ".pyx", ".c") or "authoring" in name.parts
+        )
+        if data in secret or (GIVEAWAY.search(data) and not teaches):
+            withheld.append(name.as_posix())
+        else:
+            files[name.as_posix()] = data
+    for lab in labs:
+        for starter in (lab.starter(language).relative_to(kit).as_posix() for language in lab.languages):
+            if starter not in files:
+                raise LabError(f"{starter} holds the solution: run `niclab check-lab {lab.name} --derive`")
+    absent = [f"]({lab.name}/".encode() for lab in all_labs() if lab.name not in chosen]
+    lines = files["labs/README.md"].splitlines(keepends=True)
+    files["labs/README.md"] = b"".join(
+        x for x in lines if not (x[:1] == b"|" and any(a in x for a in absent))
+    )
+    return files
+
+
+def is_executable(data: bytes) -> bool:
+    return data.startswith(b"#!")
+
+
+def make(
+    folder: Path, labs: Sequence[LabInfo], course: Course, for_classroom: bool
+) -> tuple[bool, list[str]]:
+    """Write or update the edition, and commit it. Returns whether it changed, and what was withheld."""
+    kit, before, withheld = _kit(), read(folder), list[str]()
+    if any(folder.resolve().is_relative_to(kit / name) for name in SHIPPED) or folder.resolve() == kit:
+        raise SetupError(f"{folder} is part of the kit. Choose a folder beside it.")
+    if not before and folder.exists():
+        if any(each.name != ".git" for each in folder.iterdir()):
+            raise SetupError(f"{folder} holds other files. Choose a new or empty folder.")
+        if (folder / ".git").exists() and git(folder, "rev-list", "--all", "-n1").stdout:
+            raise SetupError(f"{folder} has a history, which might hold solutions. Choose a new folder.")
+    files = contents(labs, course, withheld)
+    if for_classroom := for_classroom or bool(before and before.classroom):
+        files |= classroom.files(files[".gitignore"])
+
+    folder.mkdir(parents=True, exist_ok=True)
+    if not before:
+        write(folder, Edition((), {}))  # so that a run that is cut short can be repeated
+    gone = [name for name in before.files if name not in files] if before else []
+    remove(folder, gone)
+    for name, data in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if not path.is_file() or path.read_bytes() != data:
+            path.write_bytes(data)
+            path.chmod(0o755 if is_executable(data) else 0o644)
+    checksums = {name: workspace.checksum(folder / name) for name in files}
+    url = course.url or (before.url if before else "")
+    write(folder, Edition(tuple(lab.name for lab in labs), checksums, url, for_classroom))
+    return _commit(
+        folder, [*files, *gone, FILE_NAME], "Update the course" if before else "Start the course"
+    ), withheld
+
+
+def remove(folder: Path, names: Iterable[str]) -> None:
+    for path in (folder / name for name in names):
+        path.unlink(missing_ok=True)
+        for parent in path.parents:
+            if parent == folder or not parent.is_dir() or any(parent.iterdir()):
+                break
+            parent.rmdir()
+
+
+def _commit(folder: Path, names: list[str], message: str) -> bool:
+    """Only these files: whatever else the instructor has put into the folder is theirs to add."""
+
+    def must(*arguments: str, feed: str = "") -> None:
+        if (done := git(folder, *arguments, feed=feed)).returncode:
+            raise SetupError(f"git {arguments[0]} failed in {folder}: {done.stderr.strip()}")
+
+    if not (folder / ".git").exists():
+        must("init", "--initial-branch=main")
+    must("update-index", "--add", "--remove", "-z", "--stdin", feed="\0".join(names))
+    if changed := bool(git(folder, "diff", "--cached", "--quiet").returncode):
+        must("commit", "--message", message)
+    return changed

@@ -1,0 +1,95 @@
+"""`niclab gradebook`, from the folder of hand-ins to the folder of grades."""
+
+from __future__ import annotations
+
+import fcntl
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from niclab.course import batch, exports, reports
+from niclab.course.book import Book, saved_scores
+from niclab.course.collect import Attempt, collect
+from niclab.course.coursefile import Course
+from niclab.course.marking import Job
+from niclab.course.policy import Policy, max_score
+from niclab.course.roster import read_roster
+from niclab.course.sandbox import Bubblewrap, Sandbox
+from niclab.grading.catalogue import LabError, find_lab
+from niclab.labd.launch import find_qemu
+from pydriver.errors import SetupError
+
+SAVED = ".results"  # it also marks a folder as the gradebook's own
+
+
+def run(
+    source: Path,
+    course: Course,
+    out: Path,
+    *,
+    lab: str = "",
+    workers: int = 1,
+    sandboxed: bool = True,
+    regrade: bool = False,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Book:
+    if (only := lab and find_lab(lab).name) and only not in course.labs:
+        raise LabError(f"{only} is not among the `labs` of {course.path}")
+    roster = read_roster(course.roster, course.encoding) if course.roster else None
+    policy = Policy(course, roster, datetime.now(UTC))
+    tables = [path for each in course.labs.values() for path in (each.lab.hidden, each.times)]
+    own = {path.resolve() for path in (out, course.path, course.roster, *tables) if path}
+    found = collect(source, course, roster, lambda path: path.resolve() in own, only)
+    if not (found.attempts or found.problems):
+        raise SetupError(f"{source} holds no hand-ins.")
+
+    def job(attempt: Attempt) -> Job:
+        assignment = course.labs[attempt.lab]
+        return Job(assignment.lab, attempt.language, attempt.files, assignment.seeds)
+
+    named = {each.lab for each in found.attempts} | {each.lab for each in found.problems}
+    labs = {name: max_score(assignment) for name, assignment in course.labs.items() if name in named}
+    keys = [batch.key_of(job(attempt)) for attempt in found.attempts]
+    with _own_folder(out), tempfile.TemporaryDirectory(prefix="niclab-gradebook-") as scratch:
+        before, saved = saved_scores(out), batch.Saved(out / SAVED)
+        results = {} if regrade else {key: marked for key in keys if (marked := saved.get(key))}
+        jobs = {key: job(each) for key, each in zip(keys, found.attempts, strict=True) if key not in results}
+        if jobs:
+            find_qemu()
+            secrets = [source, *own, *(path.parent for path in own)]
+            sandbox = Bubblewrap(Path(scratch), secrets) if sandboxed else Sandbox()
+            if regrade:
+                saved.clear()  # so that a run without --regrade takes this one up, should it be cut short
+            progress(len(results), total := len(results) + len(jobs))
+            for key, marked in batch.grade_all(jobs, sandbox, saved, Path(scratch), workers):
+                results[key] = marked
+                progress(len(results), total)
+
+        seen = {student for each in found.attempts for student in each.students}
+        seen |= {student for each in found.problems for student in each.students}
+        students = roster.students if roster else sorted(seen | policy.overridden, key=lambda each: each.id)
+        tried = [(attempt, results[key]) for attempt, key in zip(found.attempts, keys, strict=True)]
+        rows = policy.grades(students, list(labs), tried, found.problems)
+        totals = {student: policy.total(row.values()) for student, row in rows.items()}
+        book = Book(course, roster, labs, rows, totals, found.problems, found.stale)
+        book.compare(before)
+        exports.write_all(book, out)
+        reports.write_all(book, out)
+        book.save(out)  # last, so that a run that is cut short lists the same changes again
+    return book
+
+
+@contextmanager
+def _own_folder(out: Path) -> Iterator[None]:
+    if out.exists() and any(out.iterdir()) and not (out / SAVED).is_dir():
+        raise SetupError(f"{out} holds other files. Choose a new or empty folder with --out.")
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (out / SAVED).mkdir(exist_ok=True)
+    with (out / SAVED / "lock").open("w") as lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock's, the workers do not inherit it
+        except OSError:
+            raise SetupError(f"another gradebook is writing to {out}. Wait for it to end.") from None
+        yield

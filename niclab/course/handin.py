@@ -1,0 +1,132 @@
+"""The hand-in that `niclab submit` packs: a zip of the answer's files and a manifest."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from niclab import platforms
+from niclab.files import replacing
+from niclab.grading.answers import Answer, find_answer
+from niclab.grading.catalogue import LabError, LabInfo, find_lab
+from niclab.grading.source import MAX_SIZE, decode_source
+from pydriver.errors import FormatError
+
+MANIFEST = "niclab-handin.json"
+FORMAT, VERSION = "niclab-handin", 1
+FOLDER = "handins"
+HOST_PATH = ".niclab-host-path"  # `vagrant up` writes there what the host calls the student's folder
+
+
+@dataclass(frozen=True)
+class Manifest:
+    students: tuple[str, ...]
+    lab: str
+    lab_version: str
+    language: str
+    packed: datetime
+
+    def encode(self) -> str:
+        members = {**vars(self), "packed": self.packed.isoformat()}
+        return json.dumps({"format": FORMAT, "version": VERSION, **members}, indent=1, ensure_ascii=False)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Manifest:
+        with suppress(ValueError, KeyError, TypeError, RecursionError, OverflowError):
+            found = json.loads(data)
+            if found["version"] <= VERSION:
+                texts = [found["lab"], found["lab_version"], found["language"]]
+                packed, students = datetime.fromisoformat(found["packed"]), found["students"]
+                sound = isinstance(students, list) and all(isinstance(each, str) for each in students + texts)
+                if (
+                    sound
+                    and packed.tzinfo
+                    and 2000 < packed.year < 3000
+                    and "".join(students + texts).isprintable()
+                ):
+                    return cls(tuple(students), texts[0], texts[1], texts[2], packed.astimezone(UTC))
+        raise FormatError(f"its {MANIFEST} is damaged, or from a newer niclab")
+
+
+def pieces_of(lab: LabInfo) -> list[LabInfo]:
+    """The labs whose answers are handed in for this one."""
+    return [find_lab(name) for name in lab.uses] or [lab]
+
+
+def lab_version(lab: LabInfo) -> str:
+    """It changes with the public steps and the starters."""
+    sources = [lab.folder / f"test_{lab.answer}.py", *map(lab.starter, lab.languages)]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def is_starter(data: bytes, lab: LabInfo, language: str) -> bool:
+    return decode_source(data).split() == lab.starter(language).read_text("utf-8").split()
+
+
+def language_in_use(lab: LabInfo) -> str:
+    paths = {language: find_answer(lab, language).path for language in lab.languages}
+    edited = [
+        each
+        for each, path in paths.items()
+        if path.is_file() and not is_starter(path.read_bytes(), lab, each)
+    ]
+    if len(edited) > 1:
+        raise LabError(f"you have worked in {' and in '.join(edited)}: say with --lang which to hand in")
+    return [*edited, *lab.languages][0]
+
+
+def read_answer(answer: Answer) -> dict[str, bytes]:
+    if problem := answer.missing():
+        raise LabError(problem)
+    paths = list(answer.pieces.values()) or [answer.path]
+    for path in paths:
+        if path.stat().st_size > MAX_SIZE:
+            raise LabError(f"{path} is larger than an answer may be ({MAX_SIZE >> 10} KiB)")
+    return {path.name: path.read_bytes() for path in paths}
+
+
+def last_students(folder: Path) -> tuple[str, ...]:
+    """The ids in the latest hand-in, so that they have to be typed only once."""
+    manifests = []
+    for path in (folder / FOLDER).glob("*.zip"):
+        with suppress(OSError, zipfile.BadZipFile, KeyError, FormatError), zipfile.ZipFile(path) as archive:
+            manifests.append(Manifest.decode(archive.read(MANIFEST)))
+    return max(manifests, key=lambda each: each.packed).students if manifests else ()
+
+
+def pack(lab: LabInfo, language: str, files: dict[str, bytes], students: Sequence[str], folder: Path) -> Path:
+    """Write a new hand-in into the student's folder. Earlier ones stay."""
+    manifest = Manifest(tuple(students), lab.name, lab_version(lab), language, datetime.now(UTC))
+    ids = re.sub(r"[^\w.@-]+", "-", "_".join(students))[:60]
+    (folder / FOLDER).mkdir(exist_ok=True)
+    attempt = 1
+    while (path := folder / FOLDER / f"{lab.name}_{ids}_{attempt}.zip").exists():
+        attempt += 1
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in {MANIFEST: manifest.encode().encode(), **files}.items():
+            archive.writestr(name, data)
+    return path
+
+
+def on_the_host(path: Path, folder: Path) -> str:
+    """Where the student's browser finds a file of their folder."""
+    inside = path.relative_to(folder)
+    if "JUPYTERHUB_USER" in os.environ:
+        return f"{inside} in JupyterLab's file browser (right-click it, then Download)"
+    with suppress(OSError, subprocess.CalledProcessError):
+        if platforms.PORTS_FILE.exists():
+            host = (folder / HOST_PATH).read_text("utf-8").strip()
+            whole = f"{host}/{inside.as_posix()}"
+            return whole.replace("/", "\\") if re.match(r"[A-Za-z]:", host) else whole
+        if "WSL_DISTRO_NAME" in os.environ:
+            return subprocess.check_output(["wslpath", "-w", path], text=True).strip()
+    return str(path)

@@ -1,0 +1,75 @@
+"""Grading one answer for the record: in a sandbox, with every seed, and with each lost point confirmed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from niclab.course.sandbox import Cell, Sandbox
+from niclab.grading.answers import Answer, answer_at
+from niclab.grading.catalogue import LabInfo
+from niclab.grading.grader import grade_step
+from niclab.grading.results import LabResult, StepResult
+from niclab.grading.steps import Step, steps_of
+
+
+@dataclass(frozen=True)
+class Job:
+    lab: LabInfo
+    language: str
+    files: Mapping[str, bytes]  # by the names that the lab expects
+    seeds: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Marked:
+    result: LabResult
+    unsteady: tuple[int, ...] = ()  # the steps that failed once and passed once, and count as passed
+
+
+def lay_out(lab: LabInfo, language: str, files: Mapping[str, bytes], folder: Path) -> Answer:
+    """Write an answer where it lies in a student's folder."""
+
+    def write(each: LabInfo) -> Path:
+        path = folder / "labs" / each.name / each.file_name(language)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.name in files:
+            path.write_bytes(files[path.name])
+        return path
+
+    return answer_at(lab, language, write)
+
+
+def mark(job: Job, sandbox: Sandbox, folder: Path) -> Marked:
+    """A step earns its points if it passes with every seed. `folder` is an empty one to work in."""
+    answer, steps = lay_out(job.lab, job.language, job.files, folder), steps_of(job.lab)
+
+    def run(chosen: list[Step]) -> list[StepResult]:
+        with Cell(sandbox, answer) as cell:
+            return [_with_each_seed(answer, step, job.seeds, cell) for step in chosen]
+
+    results = {result.number: result for result in run(steps)}
+    # The grader is deterministic and the machine is not, so no point is lost on the word of one run.
+    # The limits are exempt: they were doubled already, and reaching them is slow.
+    doubtful = [step for step in steps if _is_doubtful(results[step.number])]
+    unsteady = []
+    for again in run(doubtful):
+        if again.status == "passed" and results[again.number].failure:
+            unsteady.append(again.number)
+        if not again.failure or results[again.number].fault:
+            results[again.number] = again
+    name = ", ".join(job.files)
+    tidy = tuple(replace(result, calls=()) for result in results.values())
+    return Marked(LabResult(job.lab.name, job.language, job.seeds[0], name, tidy), tuple(unsteady))
+
+
+def _with_each_seed(answer: Answer, step: Step, seeds: Sequence[int], cell: Cell) -> StepResult:
+    for seed in seeds:
+        if (result := grade_step(answer, step, seed, cell)).status != "passed":
+            break
+    return result
+
+
+def _is_doubtful(result: StepResult) -> bool:
+    return result.status != "passed" and not (result.failure and result.failure.out_of_time)

@@ -1,0 +1,226 @@
+"""Confining strangers' code, and the compiler and the QEMU that it drives.
+
+The grader itself stays outside, with the steps and the seeds. Each of the three gets a sandbox of its own.
+"""
+
+from __future__ import annotations
+
+import importlib.resources
+import os
+import shutil
+import signal
+import site
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Self
+
+from niclab import resources
+from niclab.grading.answers import Answer
+from niclab.grading.nursery import ENVIRONMENT, Nursery, Workshop
+from niclab.labd import launch
+from pydriver.errors import SetupError
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache")
+PACKAGES = ("niclab", "pydriver")
+TMP_SIZE = 64 << 20
+MAX_PROCESSES = 16
+# For what could outrun the grader's own checks. The size of a file includes the lab's RAM.
+LIMITS = ("prlimit", "--core=0", f"--fsize={512 << 20}", "--nofile=256")
+NOBODY = 65534
+
+
+class Sandbox:
+    """This one confines nothing. It stands for `--no-sandbox`."""
+
+    own_pids = False
+
+    def prefix(self, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> list[str]:
+        """What a command is put behind, so that it sees these files besides the system and the kit."""
+        return []
+
+    def start_lab(self, command: list[str], listener: socket.socket) -> subprocess.Popen[bytes]:
+        # The lab's first process returns at once. The shell keeps the sandbox until its input is closed.
+        shell = ["/bin/sh", "-c", 'mkdir -p "$0" && "$@" && read _', os.path.dirname(listener.getsockname())]
+        return subprocess.Popen(
+            [*self.prefix([Path(launch.find_qemu())]), *shell, *command],
+            pass_fds=[listener.fileno()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+
+class Bubblewrap(Sandbox):
+    """No network, no other process, and of the files only the system's, Python's and the kit's code."""
+
+    own_pids = True
+
+    def __init__(self, scratch: Path, secrets: Iterable[Path] = ()) -> None:
+        """`secrets` are folders that stay hidden even if they lie in one that is shown, such as /usr/src."""
+        if not (bwrap := shutil.which("bwrap")):
+            raise _no_sandbox(
+                "bubblewrap is not installed" if sys.platform == "linux" else "this is not Linux"
+            )
+        known = subprocess.run([bwrap, "--help"], capture_output=True, text=True).stdout
+        self._start = [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
+        self._start += ["--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev", "--chdir", "/"]
+        self._start += ["--disable-userns"] * ("--disable-userns" in known)
+        self._start += [*["--size", str(TMP_SIZE)] * ("--size" in known), "--tmpfs", "/tmp"]
+        self._code = scratch / "code"
+        for package in PACKAGES:
+            _copy(importlib.resources.files(package), self._code / package)
+        self._start += _mounts([*secrets, *filter(None, [resources.checkout(), resources.folder("labs")])])
+        # An editable install would look for the checkout, which holds the solutions.
+        (blank := scratch / "blank").touch()
+        for hook in (hook for folder in site.getsitepackages() for hook in Path(folder).glob("*niclab*.pth")):
+            self._start += ["--ro-bind", str(blank), str(hook)]
+
+        # This trial also leaves the bytecode that every later start is spared compiling.
+        trial = [
+            sys.executable,
+            "-P",
+            "-c",
+            "import niclab.labd.server, niclab.grading.host as h; h.fence.load_modules()",
+        ]
+        tried = subprocess.run([*self.prefix(writable=[self._code]), *trial], capture_output=True, text=True)
+        if tried.returncode:
+            raise _no_sandbox(f"bubblewrap does not work here ({tried.stderr.strip()[-300:]})")
+
+    def prefix(self, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> list[str]:
+        command = list(self._start)
+        for option, paths in (("--ro-bind", [self._code, *readable]), ("--bind", writable)):
+            command += [word for path in paths for word in (option, str(path.resolve()), str(path))]
+        command += [word for path in ("/", "/dev", "/proc") for word in ("--remount-ro", path)]
+        # The kernel counts a sandbox's processes apart from the user's others, and never counts root's.
+        return [*_environment(PYTHONPATH=str(self._code)), *command, *LIMITS, "--nproc=256"]
+
+
+class Nobody(Sandbox):
+    """For a container that holds one hand-in and allows no namespaces: an answer runs as the user nobody.
+
+    Whatever it must not read has to lie in a folder that only root may enter.
+    """
+
+    def prefix(self, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> list[str]:
+        for folder in writable:
+            os.chown(folder, NOBODY, NOBODY)
+        user = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs"]
+        return [*_environment(), "setpriv", *user, *LIMITS, "--nproc=256"]
+
+    def start_lab(self, command: list[str], listener: socket.socket) -> subprocess.Popen[bytes]:
+        return Sandbox().start_lab(command, listener)  # it must open the grader's own folder of sockets
+
+
+def _no_sandbox(reason: str) -> SetupError:
+    return SetupError(
+        f"there is no sandbox, since {reason}. Hand-ins are strangers' code. Install bubblewrap "
+        "(docs/instructors.md), or pass --no-sandbox on a machine that you can throw away"
+    )
+
+
+def _environment(**more: str) -> list[str]:
+    """A command that drops the instructor's environment, with whatever tokens it holds."""
+    settings = (
+        ENVIRONMENT | {"PATH": os.environ.get("PATH", os.defpath), "HOME": "/tmp", "LC_ALL": "C"} | more
+    )
+    return ["env", "-i", *(f"{name}={value}" for name, value in settings.items())]
+
+
+def _copy(source: Traversable, target: Path) -> None:
+    """A package as Python finds it, with its compiled modules and without the labs that a wheel carries."""
+    target.mkdir(parents=True)
+    for entry in source.iterdir():
+        if entry.is_file():
+            (target / entry.name).write_bytes(entry.read_bytes())
+        elif entry.name not in ("data", "__pycache__"):
+            _copy(entry, target / entry.name)
+
+
+def _mounts(secrets: Sequence[Path]) -> list[str]:
+    python = [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable).resolve().parent.parent]
+    shown = {path for path in (*map(Path, SYSTEM), *python) if path.exists() and path != Path("/")}
+    mounts = [(path, ["--ro-bind", str(path), str(path)]) for path in shown]
+    for secret in {secret.resolve() for secret in secrets if secret.is_dir()}:
+        for path in shown:
+            if secret != path.resolve() and secret.is_relative_to(path.resolve()):
+                inside = path / secret.relative_to(path.resolve())
+                mounts.append((inside, ["--tmpfs", str(inside)]))
+    # Outer folders first, so that the kit's .venv shows through the cover on its checkout.
+    return [word for _, words in sorted(mounts) for word in words]
+
+
+class Cell(Nursery):
+    """A nursery in a sandbox, for one answer. While it is open, labs start in sandboxes too."""
+
+    # A step that keeps the published limits on a quiet machine keeps these on a busy one.
+    patience = 2.0
+
+    def __init__(self, sandbox: Sandbox, answer: Answer) -> None:
+        super().__init__()
+        self._sandbox, self._answer = sandbox, answer
+        self._stack = ExitStack()
+        self._workshop: Workshop | None = None
+
+    def __enter__(self) -> Self:
+        self._stack.callback(launch.confined.reset, launch.confined.set(self._start_lab))
+        self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="niclab-build-")))
+        self._folder.chmod(0o755)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with self._stack:
+            self.close()
+
+    def _start_lab(self, command: list[str], listener: socket.socket) -> None:
+        self._stack.callback(Path(listener.getsockname()).unlink, missing_ok=True)
+        self._stack.enter_context(self._sandbox.start_lab(command, listener))
+
+    def workshop(self) -> Workshop:
+        self._workshop = self._workshop or Workshop(
+            self._folder, tuple(self._sandbox.prefix(writable=[self._folder]))
+        )
+        return self._workshop
+
+    def _confine(self, command: list[str]) -> list[str]:
+        files = [path for path in self._answer.files if path.exists()]
+        return [*self._sandbox.prefix([*files, self._folder]), *command]
+
+    def _socket_pair(self) -> tuple[socket.socket, socket.socket]:
+        if sys.platform != "linux":
+            return super()._socket_pair()
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+        return ours, theirs
+
+    def _hear(self) -> tuple[bytes, int]:
+        """The kernel names the sender: its own idea of its id is the sandbox's, and might be a lie."""
+        if sys.platform != "linux":
+            return super()._hear()
+        message, credentials, _, _ = self._socket.recvmsg(64, socket.CMSG_SPACE(struct.calcsize("3i")))
+        pid = struct.unpack("3i", credentials[0][2])[0] if message else 0
+        return message.partition(b" ")[2], pid
+
+    def _population(self) -> int:
+        """How many processes the sandbox has besides its first and the nursery."""
+        with suppress(OSError):
+            if self._sandbox.own_pids:
+                return sum(map(str.isdigit, os.listdir(f"/proc/{self._pid}/root/proc"))) - 2
+        return 0
+
+    def excess(self) -> str:
+        return f"it started more than {MAX_PROCESSES} processes" * (self._population() > MAX_PROCESSES + 1)
+
+    def reap(self) -> int:
+        with suppress(ProcessLookupError):
+            os.kill(self._pid, signal.SIGCONT)  # the child may have stopped its parent
+        status = super().reap()
+        if self._process and self._population():
+            self.close()  # that ends whatever the child left behind. The next step gets a new sandbox
+        return status

@@ -1,0 +1,124 @@
+"""The course file and the roster, as people write them and spreadsheets save them."""
+
+import unicodedata
+from datetime import UTC, datetime
+
+import pytest
+from handins import HEAD, ROSTER, lay
+
+from niclab.course import coursefile
+from niclab.course.roster import read_roster
+from niclab.grading.catalogue import all_labs
+from pydriver.errors import FormatError, SetupError
+
+WESTERN = "First name,Last name,ID number\nZoë,Müller,0012345\nJosé,Peña,2\nFrançois,Côté,3\nSøren,Åberg,4\n"
+RULES = "late: {max_days: 2}\nlabs:\n  5:\n    weight: 2,5\n    due: 2027-03-28\n"
+
+
+def roster(tmp_path, content, *more):
+    return read_roster(lay(tmp_path, {"roster.csv": content}) / "roster.csv", *more).students
+
+
+def course(tmp_path, content):
+    return coursefile.load(lay(tmp_path, {"course.yaml": content}) / "course.yaml")
+
+
+SAVED = {
+    "Excel": lambda text: text.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
+    "Unicode text": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "a title and gaps": lambda text: "Students, spring term,,\n,,,\n" + text.replace("\n", "\n,,,\n\n"),
+    "a separator line": lambda text: "sep=;\n" + text.replace(",", ";"),
+    "capitals and spaces": lambda text: text.replace("First name", " FIRST_NAME ").replace(",", " , "),
+    "old Mac": lambda text: unicodedata.normalize("NFD", text).replace("\n", "\r"),
+    "twice": lambda text: text + text,
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_a_roster_reads_the_same_however_it_was_saved(tmp_path, save):
+    clean = roster(tmp_path, ROSTER)
+    assert (clean[0].id, clean[0].name, len(clean)) == ("0012345", "Zoë Müller", 6)
+    assert roster(tmp_path, save(ROSTER)) == clean
+
+
+def test_a_code_page_is_found_or_can_be_named(tmp_path):
+    assert roster(tmp_path, WESTERN.encode("cp1252")) == roster(tmp_path, WESTERN)
+    assert roster(tmp_path, "ID,Name\n1,Łęcka".encode("cp1250"), "cp1250")[0].name == "Łęcka"
+
+
+def test_canvas_s_own_rows_are_no_students(tmp_path):
+    text = (
+        "Student,ID,SIS User ID,SIS Login ID,Section,Lab (7)\n,,,,,Manual Posting\n  Points Possible,,,,,22\n"
+    )
+    [student] = roster(tmp_path, text + '"Kim, Alex",501,,akim,A,\n"Student, Test",9,,f00d,A,\n')
+    assert (student.canvas, student.number, student.id) == ("501", "", "akim")
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("Zoë,1\n", "no header row"),
+        ("ID,Name\n", "no students"),
+        ("ID,Name\n1,A\n01,B\n", "lines 2 and 3"),
+        ("ID,Name\n,A\n", "line 2: 'A' has no"),
+        ("ID,Name\n1.23457E+11,A\n", "rounded"),
+        ("Name,ID\nKim, Alex,1\n", "more cells"),
+        ("ID,Name,ID\n1,A,2\n", "two columns"),
+        (b"PK\x03\x04", "Save it as CSV"),
+    ],
+)
+def test_a_roster_that_could_mislead_is_refused(tmp_path, content, said):
+    with pytest.raises(FormatError, match=said):
+        roster(tmp_path, content)
+
+
+def test_a_new_course_has_every_lab_and_seeds_of_its_own(tmp_path):
+    one, other = (coursefile.load(coursefile.create(tmp_path / name)) for name in "ab")
+    assert list(one.labs) == [lab.name for lab in all_labs()]
+    seeds = [each.seeds for made in (one, other) for each in made.labs.values()]
+    assert len(set(seeds)) == len(seeds)
+    with pytest.raises(SetupError, match="exists already"):
+        coursefile.create(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [str, lambda text: text.replace("\n", "\r\n").encode("utf-16"), lambda text: text.replace("  ", "\t")],
+    ids=["plain", "Notepad", "tabs"],
+)
+def test_a_course_file_of_version_1_keeps_its_meaning(tmp_path, save):
+    lab = course(tmp_path, save(HEAD + RULES)).labs["05-transmit"]
+    # The day ends in summer time. A change of the seeds would change the grades of a running course.
+    assert (lab.weight, lab.due, lab.seeds) == (
+        2.5,
+        datetime(2027, 3, 28, 21, 59, 59, tzinfo=UTC),
+        (3104613072,),
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("version: 1", "version: 2\nnovelty: 1", "Update niclab"),
+        ("2027-03-28", "03/04/2027", "line 9: .* year first"),
+        ("2027-03-28", "2027-02-30", "line 9: .* not a time"),
+        ("weight", "wieght", "line 8: .*Did you mean `weight`"),
+        ("2,5", "-1", "must be a number"),
+        ("2,5", "1,000", "must be a number"),
+        ("Berlin", "Berln", "such as Europe/Berlin"),
+        ("timezone: Europe/Berlin", "", "needs the course's `timezone`"),
+        ("late: {max_days: 2}", "", "needs a late rule"),
+        ("max_days: 2", "percent_per_day: 10", "needs `max_days`"),
+        ("  5:", "  transmit:\n  5:", "listed twice"),
+        ("  5:", "  05-transmt:", "did you mean 05-transmit"),
+        ("weight: 2,5", "due: 2027-01-01", "set twice"),
+        ("weight: 2,5", "tests: none.py", "no Python file"),
+        ("labs:", "overrides: [{student: 1, lab: 6, score: 1}]\nlabs:", "not among"),
+        ("labs:", "overrides: [{student: 1, lab: 5, score: 10%}]\nlabs:", "not a percentage"),
+        ("labs:", "title: a: b\nlabs:", "line 6: not valid YAML"),
+        ("0123456789abcdef", "1", "12 characters"),
+    ],
+)
+def test_a_slip_in_the_course_file_is_named(tmp_path, old, new, said):
+    with pytest.raises(FormatError, match=said):
+        course(tmp_path, (HEAD + RULES).replace(old, new))

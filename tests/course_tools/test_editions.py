@@ -1,0 +1,182 @@
+"""The students' edition, from `niclab handout` to `niclab update`."""
+
+import base64
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+import yaml
+from commands import error_of, run
+from handins import HEAD, PARTLY, RIGHT, lay, need
+
+from niclab import resources
+from niclab.authoring.starters import hidden_lines
+from niclab.course import classroom, coursefile, edition
+from niclab.course.update import update_kit
+from niclab.grading import catalogue
+from pydriver.errors import SetupError
+
+KIT = resources.checkout()
+STARTER, NOTEBOOK = "labs/05-transmit/transmit.py", "notebooks/01-first-packet.ipynb"
+
+
+def git(folder, *arguments):
+    command = [need("git"), "-C", folder, "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments]
+    return subprocess.run(command, check=True, capture_output=True).stdout
+
+
+@pytest.fixture
+def kit(tmp_path, monkeypatch):
+    """An instructor's clone, which a test may change. `hand_out` and the catalogue then go by it."""
+    litter = shutil.ignore_patterns(".venv", ".git", ".vagrant", "build", "work", "__pycache__", ".*_cache")
+    shutil.copytree(KIT, tmp_path / "kit", ignore=litter)
+    monkeypatch.setattr(resources, "checkout", lambda: tmp_path / "kit")
+    catalogue.all_labs.cache_clear()
+    yield tmp_path / "kit"
+    catalogue.all_labs.cache_clear()
+
+
+def hand_out(folder, *labs, course=None, for_classroom=False):
+    need("git")
+    return edition.make(folder, list(map(catalogue.find_lab, labs)), coursefile.load(course), for_classroom)
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def test_no_commit_holds_a_solution_or_anything_of_the_instructors(kit, tmp_path):
+    mine = {"labs/05-transmit/more.py": "@step(9, 'hidden')", "labs/05-transmit/copy.txt": RIGHT}
+    mine |= {"docs/mine.py": "# hidden", "hidden.py": "", "docs/term/roster.csv": "ID\n1"}
+    lay(kit, mine | {"docs/term/course.yaml": HEAD + "labs: {5: {tests: ../mine.py}}"})
+    everything = [lab.name for lab in catalogue.all_labs()]
+    _, withheld = hand_out(out := tmp_path / "edition", *everything, course=kit / "docs/term/course.yaml")
+    assert sorted(withheld) == ["docs/mine.py", "labs/05-transmit/copy.txt", "labs/05-transmit/more.py"]
+    assert not [name for name in (*mine, "solutions", "tests") if (out / name).exists()]
+
+    history = git(out, "cat-file", "--batch-all-objects", "--batch").decode(errors="replace")
+    assert "0123456789abcdef\n" not in history and '[[wrong]]\nname = "the index' not in history
+    for lab in (each for each in catalogue.all_labs() if not each.uses):
+        for text in (lab.solution(language).read_text() for language in lab.languages):
+            lines = text.splitlines()
+            runs = (
+                "\n".join(lines[n - 1 : n + 7]) for n in hidden_lines(text) if n + 7 in hidden_lines(text)
+            )
+            starter = lab.starter(lab.languages[0]).read_text()
+            assert text not in history and not [run for run in runs if run in history and run not in starter]
+
+
+def test_labs_come_when_they_are_released(tmp_path):
+    lay(tmp_path, {"course.yaml": HEAD + "labs: {1: , 2: {release: 2020-01-01}, 3: {release: 2999-01-01}}"})
+    assert "has 01-pci, 02-bars." in run("handout", "edition", cwd=tmp_path).stdout
+    assert "03-dma" not in (tmp_path / "edition/labs/README.md").read_text()
+    assert "Nothing has changed" in run("handout", "edition", cwd=tmp_path).stdout
+    lay(tmp_path, {"edition/notes.txt": "mine"})
+    assert (
+        "No longer in the edition: 02-bars" in run("handout", "edition", "--labs", "1,3", cwd=tmp_path).stderr
+    )
+    assert git(tmp_path / "edition", "status", "--porcelain") == b"?? notes.txt\n"
+    assert not (tmp_path / "edition/labs/02-bars").exists()
+
+
+def test_a_folder_that_could_hold_solutions_is_refused(tmp_path):
+    assert "other files" in error_of("handout", lay(tmp_path / "a", {"x": ""}))
+    git(tmp_path, "init", "b")
+    git(tmp_path / "b", "commit", "--allow-empty", "-m", "x")
+    assert "has a history" in error_of("handout", tmp_path / "b")
+    assert "hand those out too" in error_of("handout", tmp_path / "c", "--labs", "final")
+
+
+def test_an_update_that_clashes_with_a_changed_driver_changes_nothing(kit, tmp_path):
+    hand_out(tmp_path / "edition", "5")
+    git(tmp_path, "clone", "edition", "mine")
+    for folder, text in ((kit, "# theirs\n"), (mine := tmp_path / "mine", "# mine\n")):
+        append(folder / "pydriver/pci.py", text)
+    hand_out(tmp_path / "edition", "5", "6")
+    for _ in ("edited", "committed"):
+        with pytest.raises(SetupError, match=r"nothing has changed(.|\n)*pydriver/pci.py"):
+            update_kit(mine, None)
+        assert (mine / "pydriver/pci.py").read_text().endswith("# mine\n")
+        git(mine, "commit", "--allow-empty", "-am", "Mine")
+
+    said = update_kit(mine, str(tmp_path / "edition"))
+    assert "pydriver/pci.new.py" in said[1] and (mine / "labs/06-receive/receive.py").exists()
+    assert (mine / "pydriver/pci.py").read_text().endswith("# mine\n")
+
+
+def test_a_classroom_repository_keeps_work_and_updates_without_a_shared_history(kit, tmp_path):
+    course = lay(tmp_path, {"course.yaml": f"{HEAD}url: {(tmp_path / 'edition').as_uri()}\nlabs: {{5: }}"})
+    hand_out(tmp_path / "edition", "5", course=course / "course.yaml", for_classroom=True)
+    mine = shutil.copytree(tmp_path / "edition", tmp_path / "mine", ignore=shutil.ignore_patterns(".git"))
+    git(lay(mine, {f"work/{STARTER}": PARTLY}), "init")
+    assert f"work/{STARTER}".encode() in git(mine, "status", "--porcelain", "-uall")
+    hand_out(tmp_path / "edition", "6")
+    update_kit(mine, None)
+    assert [path.name for path in mine.glob("labs/0*")] == ["06-receive"] and (
+        mine / classroom.WORKFLOW
+    ).exists()
+    assert (mine / "work" / STARTER).read_bytes() == PARTLY
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_fresh_clone_runs_grades_and_takes_an_update_with_nothing_lost(kit, tmp_path):
+    hand_out(tmp_path / "edition", "5")
+    git(tmp_path, "clone", "edition", mine := tmp_path / "my cöurse")
+    env = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "NICLAB_VENV")}
+    tools = [
+        Path(sys.prefix, "niclab-tools/bin"),
+        *(x for x in os.get_exec_path() if not x.startswith(sys.prefix)),
+    ]
+    env |= {"PATH": os.pathsep.join(map(str, tools)), "GITHUB_OUTPUT": str(tmp_path / "outputs")}
+
+    def lab(*arguments):
+        done = subprocess.run(["./lab", *arguments], cwd=mine, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    lab("init", "work")
+    work = lay(mine / "work", {STARTER: PARTLY})
+    lab("python", "-m", "nbconvert", "--execute", "--to", "notebook", "--inplace", work / NOTEBOOK)
+    assert any(cell.get("outputs") for cell in nbformat.read(work / NOTEBOOK, as_version=4).cells)
+    assert "12 / 22 points" in lab("submit", "5", "--id", "7")
+    before = {path: path.read_bytes() for path in (work / STARTER, work / NOTEBOOK, *work.glob("handins/*"))}
+
+    for name in (STARTER, NOTEBOOK, "labs/05-transmit/README.md"):
+        append(kit / name, "\n")
+    hand_out(tmp_path / "edition", "5", "6")
+    assert "transmit.new.py" in lab("update")
+    assert before == {path: path.read_bytes() for path in before}
+    for name, copy in [(STARTER, ".new.py"), (NOTEBOOK, ".new.ipynb"), ("labs/05-transmit/README.md", ".md")]:
+        assert (work / name).with_suffix(copy).read_bytes() == (kit / name).read_bytes()
+    assert [(each["lab"], each["score"]) for each in json.loads(lab("grade", "--json"))["labs"]] == [
+        ("05-transmit", 12),
+        ("06-receive", 0),
+    ]
+    assert git(mine, "status", "--porcelain") == b""
+
+    # GitHub Classroom's workflow, as far as it is ours.
+    [job] = yaml.safe_load(classroom.files(b"")[classroom.WORKFLOW])["jobs"].values()
+    for step in (each for each in job["steps"] if "run" in each):
+        subprocess.run(step["run"], shell=True, cwd=mine, env=env, check=True)
+    report = json.loads(base64.b64decode((tmp_path / "outputs").read_text().removeprefix("result=")))
+    assert [test["score"] for test in report["tests"]] == [12, 0] and report["status"] == "fail"
+
+    # Any clone can take a lab of one's own.
+    assert "solutions/20-my-topic/my_topic.py" in lab("new-lab", "20-my-topic")
+    assert "no complaints" in lab("check-lab", "20")
+    append(mine / "labs/20-my-topic/my_topic.py", "x=1\n")
+    with pytest.raises(AssertionError, match=r"out of date(.|\n)*ruff format"):
+        lab("check-lab", "20")
+
+
+@pytest.mark.parametrize(
+    ("name", "said"), [("Mine", "two digits"), ("05-new", "05-transmit has"), ("77-queue", "queue.py")]
+)
+def test_a_new_lab_needs_a_name_of_its_own(name, said):
+    assert said in error_of("new-lab", name)

@@ -1,0 +1,63 @@
+"""The Gradescope bundle, in a stand-in for its container."""
+
+import json
+import shlex
+import sys
+import zipfile
+
+import pytest
+from commands import run
+from handins import PARTLY, course_in, lay, packed
+from namespaces import run_apart
+
+from niclab.course import gradescope
+
+# It gets full marks only if it can neither read the seeds nor write the results.
+WARY = b"import os\nassert not os.access('/mnt/autograder/source/settings.json', os.R_OK)\n"
+WARY += b"assert not os.access('/mnt/autograder/results', os.W_OK)\n"
+
+
+@pytest.fixture
+def autograder(tmp_path):
+    course_in(tmp_path, {})
+    assert "22 points" in run("gradescope", 5, cwd=tmp_path).stdout
+    with zipfile.ZipFile(tmp_path / "05-transmit-autograder.zip") as bundle:
+        assert all(
+            bundle.getinfo(name).external_attr >> 16 & 0o111 for name in ("setup.sh", "run_autograder")
+        )
+        assert not [name for name in bundle.namelist() if "solutions" in name or "06-receive/" in name]
+        bundle.extractall(tmp_path / "autograder/source")
+    (tmp_path / "autograder/results").mkdir()
+    return tmp_path / "autograder"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "container", ["", "mount --bind /bin/false $(command -v bwrap)"], ids=["bwrap", "nobody"]
+)
+def test_an_answer_is_graded_out_of_reach_of_seeds_and_results(autograder, container):
+    lay(autograder, {"submission/05-transmit_1_1.zip": packed("1", answer=WARY + PARTLY)})
+    grade = f"{shlex.quote(sys.executable)} -m niclab.course.gradescope /mnt/autograder"
+    results = json.loads(
+        run_apart(f"{container}\n{grade}\ncat /mnt/autograder/results/*", autograder=autograder)
+    )
+    assert [test["score"] for test in results["tests"]] == [2, 2, 3, 2, 0, 3, 0, 0]
+    [seed] = json.loads((autograder / "source/settings.json").read_text())["seeds"]
+    assert "12 / 22" in results["output"] and str(seed) not in results["output"]
+    assert f"--seed {seed}" in results["tests"][4]["output"]
+
+
+def test_a_hand_in_without_an_answer_is_told_what_was_expected(autograder):
+    gradescope.main(lay(autograder, {"submission/transmit.docx": "?"}))
+    results = json.loads((autograder / "results/results.json").read_text())
+    assert (
+        results["score"] == 0
+        and "expected transmit.py or transmit.c, found transmit.docx" in results["output"]
+    )
+
+
+def test_a_grader_that_fails_leaves_a_result_with_no_score(autograder):
+    (autograder / "source/settings.json").unlink()
+    with pytest.raises(FileNotFoundError):
+        gradescope.main(autograder)
+    assert list(json.loads((autograder / "results/results.json").read_text())) == ["output"]

@@ -1,0 +1,75 @@
+"""Hand-ins and courses for the tests of the course tools. The lab is 05-transmit unless a test says so."""
+
+import csv
+import io
+import shutil
+import tarfile
+import zipfile
+from datetime import datetime
+
+import pytest
+
+from niclab.course.handin import MANIFEST, Manifest, lab_version
+from niclab.grading.catalogue import find_lab
+
+LAB = find_lab("05-transmit")
+RIGHT, STARTER = LAB.solution("python").read_bytes(), LAB.starter("python").read_bytes()
+# It loses steps 5, 7 and 8, which leaves 12 of 22 points.
+PARTLY = RIGHT.replace(b"        indirect = bool(", b"        1 / 0\n        indirect = bool(")
+ROSTER = """\
+First name,Last name,ID number,Email address
+Zoë,Müller,0012345,zoe@example.org
+伟,王,1000002,wei@example.org
+Omar,O'Neil-Haddad,1000003,omar@example.org
+Alex,Kim,1000004,akim@example.org
+Alex,Kim,1000005,alex.kim@example.org
+Дарья,Иванова,1000006,daria@example.org
+"""
+HEAD = "version: 1\nsecret: 0123456789abcdef\ntimezone: Europe/Berlin\nroster: roster.csv\n"
+
+
+def need(tool):
+    return shutil.which(tool) or pytest.skip(f"needs {tool}")
+
+
+def zipped(files):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def tarred(files):
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
+        for name, content in files.items():
+            info = tarfile.TarInfo(name)
+            if isinstance(content, str):
+                info.type, info.linkname = tarfile.SYMTYPE, content
+                archive.addfile(info)
+            else:
+                info.size = len(content)
+                archive.addfile(info, io.BytesIO(content))
+    return data.getvalue()
+
+
+def packed(*students, answer=RIGHT, at="2020-03-01 12:00+01:00", lab=LAB):
+    manifest = Manifest(students, lab.name, lab_version(lab), "python", datetime.fromisoformat(at))
+    return zipped({MANIFEST: manifest.encode(), lab.file_name("python"): answer})
+
+
+def lay(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def course_in(folder, handins, rules="labs: {05-transmit: }", roster=ROSTER):
+    lay(folder, {"course.yaml": HEAD + rules, "roster.csv": roster})
+    lay(folder / "handins", handins)
+    return folder / "course.yaml"
+
+
+def table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
