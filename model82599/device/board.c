@@ -78,6 +78,9 @@ bool board_read(struct card *card, uint32_t offset, bool peek, uint32_t *value) 
         *value = REG(SWSM);
         REG(SWSM) |= !peek;
         return true;
+    case FWSM: /* the firmware has started, and manages nothing */
+        *value = BIT(15);
+        return true;
     case I2CCTL: /* for clock and data: the level on the wire, then the level that the chip drives */
         *value = (card->i2c.clock ? BIT(0) | BIT(1) : 0) | (card->i2c.data ? BIT(3) : 0) |
                  (card->i2c.data && !card->i2c.pulling_low ? BIT(2) : 0);
