@@ -70,7 +70,7 @@ class Device(ABC):
     def doorbell(self, bar: int, offset: int) -> Memory:
         """A 32-bit register as memory, so that writing it is one store even where the BAR is not mapped.
 
-        For the tail registers of an 82599. Read them through the BAR.
+        For the tail registers of an 82599. Read them through the BAR. A write through it becomes as cheap.
         """
         mapped = self.bar(bar)
         if not isinstance(mapped, Memory):

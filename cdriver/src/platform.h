@@ -47,7 +47,7 @@ struct platform {
     int (*new_huge_page)(struct niclab_lab *lab, struct memory *page);
 };
 
-enum { MAX_VECTORS = 4 };
+enum { MAX_VECTORS = 16 };
 
 extern const struct platform embedded_platform, sysfs_platform, vfio_platform;
 

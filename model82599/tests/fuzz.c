@@ -15,6 +15,7 @@
 enum { MEMORY = 0x10000, HALF = 0x8000, RING = 0x400, QUEUES_USED = 4, MOST_RULES = 64 };
 
 static const uint8_t *input, *input_end;
+static uint32_t wildness; /* of this run, out of 256. A wild run ends early, with its queues stopped */
 static picoseconds clock_now;
 static struct card *cards[2];
 static uint8_t
@@ -33,7 +34,7 @@ static uint32_t take(unsigned bytes) {
 /* `usual`, and now and then with one bit flipped or anything at all. */
 static uint32_t nearly(uint32_t usual) {
     uint32_t dice = take(1);
-    return dice < 236 ? usual : dice < 250 ? usual ^ BIT(take(1) % 32) : take(4);
+    return dice >= wildness ? usual : dice % 3 ? usual ^ BIT(take(1) % 32) : take(4);
 }
 
 static bool carry(void *context, const struct frame *frame) {
@@ -165,24 +166,24 @@ static void poke(struct card *card) {
 static void step(void) {
     unsigned what = take(1), port = take(1) % 2, queue = take(1) % QUEUES_USED;
     struct card *card = cards[port];
-    if (what < 24) {
+    if (what < 8) {
         bring_up(port, queue);
     } else if (what < 120) {
         offer(port, queue);
-    } else if (what < 170) {
+    } else if (what < 140) {
         poke(card);
-    } else if (what < 190) { /* any access at all */
+    } else if (what < 150) { /* any access at all */
         unsigned space = nearly(0) % 8, width = nearly(4) % 9;
         uint32_t offset = nearly(take(2) % 0x8000 * 4);
         card_write(card, space, offset, width, take(4));
         card_read(card, space, offset, width, take(1) % 2);
-    } else if (what < 192) {
+    } else if (what < 151) {
         card_unmap(card, MEMORY + queue % 2 * HALF, HALF, NULL);
         if (take(1) % 4)
             card_map(card, MEMORY + queue % 2 * HALF, HALF, halves[queue % 2]);
-    } else if (what < 194) {
+    } else if (what < 152) {
         card_set_cable(card, take(1) % 4, queue ? 10000 : 100);
-    } else if (what < 196) {
+    } else if (what < 153) {
         static uint8_t bytes[LONGEST_FRAME + FCS_SIZE];
         write_frame(bytes);
         for (unsigned count = take(1); count--;) /* enough to fill the packet buffer */
@@ -208,6 +209,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         card_map(cards[n], MEMORY, HALF, halves[0]);
         card_map(cards[n], MEMORY + HALF, HALF, halves[1]);
     }
+    wildness = BIT(take(1) % 7) / 2;
+    for (unsigned n = 0; n < 2 * QUEUES_USED; n++)
+        bring_up(n % 2, n / 2);
     while (input < input_end)
         step();
     for (unsigned n = 0; n < 2; n++) {

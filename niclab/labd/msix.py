@@ -13,10 +13,10 @@ from niclab.labd.qemu import Qemu
 from pydriver import pci
 from pydriver.edu import Edu
 from pydriver.errors import DeviceError
-from pydriver.platforms.protocol import MAX_VECTORS
 
 RELAY_SLOT = 29  # on q35 this slot's pin has an interrupt line that none of the lab ports share
 RELAY_LINE = 16
+VECTORS_PER_PORT = 4  # the relay has 32 bits, for 8 ports
 ENTRY_SIZE = 16  # PCI 3.0, 6.8.2: address low, address high, data, vector control
 
 
@@ -34,14 +34,14 @@ class Relay:
         if slot.msix is None:
             raise DeviceError(f"{slot.name} has no MSI-X capability")
         control = slot.msix + pci.Msix.message_control.offset
-        most = min(MAX_VECTORS, pci.MsixControl.TABLE_SIZE.extract(slot.config.read(control, 2)) + 1)
+        most = min(VECTORS_PER_PORT, pci.MsixControl.TABLE_SIZE.extract(slot.config.read(control, 2)) + 1)
         if not 1 <= count <= most:
             raise DeviceError(f"{slot.name} can have 1 to {most} interrupt vectors, not {count}")
         self.disconnect(port)
         location = slot.config.read(slot.msix + pci.Msix.table_offset.offset, 4)
         table, read_ends = slot.bar(location & 7), []
         for vector in range(count):
-            bit = port * MAX_VECTORS + vector
+            bit = port * VECTORS_PER_PORT + vector
             for word, value in enumerate((self.page + Edu.interrupt_raise.offset, 0, 1 << bit, 0)):
                 table.write((location & ~7) + vector * ENTRY_SIZE + 4 * word, 4, value)
             read_end, self._pipes[bit] = os.pipe()
@@ -51,7 +51,7 @@ class Relay:
         return read_ends
 
     def disconnect(self, port: int) -> None:
-        for bit in range(port * MAX_VECTORS, (port + 1) * MAX_VECTORS):
+        for bit in range(port * VECTORS_PER_PORT, (port + 1) * VECTORS_PER_PORT):
             if bit in self._pipes:
                 os.close(self._pipes.pop(bit))
 

@@ -113,6 +113,7 @@ class RemoteRegion(Region):
         super().__init__(space_name(space), size, owner)
         self._channel, self._port, self._space = channel, port, space
         self.posted = True  # whether a write returns before it is done
+        self.doorbells: dict[int, Memory] = {}  # by offset: registers that a write reaches without a message
 
     def _load(self, offset: int, width: int) -> int:
         return self._fetch(Op.PEEK if self.owner is None else Op.READ, offset, width)  # a watcher only peeks
@@ -125,6 +126,9 @@ class RemoteRegion(Region):
         return self._channel.call(request).message.value
 
     def _store(self, offset: int, width: int, value: int) -> None:
+        if width == 4 and offset in self.doorbells:
+            self.doorbells[offset].poke(0, 4, value)
+            return
         self._channel.post(Message(Op.WRITE, self._port, self._space, width, 0, offset, value))
         if not self.posted:
             self._channel.call(Message(Op.PEEK, self._port, CONFIG, 4))
@@ -152,17 +156,18 @@ class EmbeddedDevice(Device):
 
     def doorbell(self, bar: int, offset: int) -> Memory:
         region = self.bar(bar)
-        if bar not in self._doorbells and (place := self._call(Op.BAR, space=bar).message.offset):
+        assert isinstance(region, RemoteRegion) and isinstance(self.config, RemoteRegion)
+        if bar not in self._doorbells:
+            place = self._call(Op.BAR, space=bar).message.offset
+            if not place:
+                return super().doorbell(bar, offset)
             fd, owner = self.platform.ram_fd, self._owner
             self._doorbells[bar] = Memory.map(fd, DOORBELLS_SIZE, region.space, offset=place, owner=owner)
             self._doorbells[bar].write_refusal = region.write_refusal
             # A store to shared memory would overtake a write that is still in the socket. PCIe never does.
-            for each in (self.config, region):
-                assert isinstance(each, RemoteRegion)
-                each.posted = False
-        if bar in self._doorbells:
-            return self._doorbells[bar].part(offset, 4)
-        return super().doorbell(bar, offset)
+            self.config.posted = region.posted = False
+        region.doorbells[offset] = self._doorbells[bar].part(offset, 4)
+        return region.doorbells[offset]
 
     def interrupts(self, count: int) -> list[int]:
         self.check_open()

@@ -9,7 +9,7 @@ VERSION = 1
 HEADER = struct.Struct("<BBBBIIIQ")
 SELECTOR = struct.Struct("<III")  # the payload of a banked PEEK: offset, width, bank
 CONFIG = 6  # as a space; 0 to 5 are the BARs
-MAX_VECTORS = 4
+MAX_VECTORS = 16
 DOORBELLS_SIZE = 64 << 10  # of the start of a BAR, mirrored in the lab's RAM
 
 

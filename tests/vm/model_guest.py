@@ -74,7 +74,9 @@ def run(script, timeout=1200, show=False):
         kit, sockets = folder / "kit", [folder / name for name in PORTS]
         checkout.copy(kit)
         rows = [f"{name} 0000:00:{FIRST_SLOT + n:x}.0 {PORTS[name]}\n" for n, name in enumerate(PORTS)]
-        debian.write(kit, {"job.start": START, "job.sh": script, "job.ports": "".join(["niclab-ports 1\n", *rows])})
+        debian.write(
+            kit, {"job.start": START, "job.sh": script, "job.ports": "".join(["niclab-ports 1\n", *rows])}
+        )
         command = _qemu_command(kit, sockets)
 
         log = stack.enter_context(open(folder / "reports", "w+"))
@@ -84,7 +86,9 @@ def run(script, timeout=1200, show=False):
         assert model.stdout.readline() == b"ready\n"
         output = {} if show else {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
         try:
-            console = subprocess.run(command, stdin=subprocess.DEVNULL, timeout=timeout, **output).stdout or ""
+            console = (
+                subprocess.run(command, stdin=subprocess.DEVNULL, timeout=timeout, **output).stdout or ""
+            )
         except subprocess.TimeoutExpired as late:
             console = (late.stdout or b"").decode(errors="replace")
         passed = "exit status 0" in console and model.poll() is None
