@@ -9,6 +9,8 @@ compiled = [
   'pydriver/batch',
   'pydriver/paths',
   'pydriver/virtio/virtio_paths',
+  'pydriver/ixgbe/ixgbe_paths',
+  'niclab/measure/counting',
 ]
 fs = import('fs')
 foreach module : compiled

@@ -1,12 +1,10 @@
-"""The C driver's size, its cost for each packet, and what an idle forwarder takes. Needs Linux and valgrind.
+"""The C driver's size, and what an idle forwarder takes. Needs Linux.
 
 ./lab python benchmarks/c_driver.py
 """
 
 import re
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -15,7 +13,7 @@ from niclab import cdriver
 from niclab.cdriver.building import source_folder
 
 IDLE_SECONDS = 5.0
-IDLE_TARGET, INSTRUCTIONS_TARGET = 2.0, 160
+IDLE_TARGET = 2.0
 
 # Every file with code that runs in a forwarder on sysfs, but for its command line, reports and traces.
 PATH = {
@@ -48,14 +46,6 @@ def print_size() -> None:
     print(f"RX and TX: {rx_tx} lines (target: about 130), and {under} for the virtqueue under them")
 
 
-def instructions_per_packet() -> float:
-    program = cdriver.build("release", "forward_cost") / "forward_cost"
-    with tempfile.NamedTemporaryFile() as out:
-        callgrind = ["--tool=callgrind", "--toggle-collect=forward*", f"--callgrind-out-file={out.name}"]
-        done = subprocess.run(["valgrind", *callgrind, program], capture_output=True, text=True, check=True)
-    return int(re.findall(r"Collected : (\d+)", done.stderr)[0]) / int(done.stdout)
-
-
 def idle_percent(mode: str) -> float:
     """The share of one core that the forwarder's process gets, by the scheduler's own count."""
     with (
@@ -70,13 +60,11 @@ def idle_percent(mode: str) -> float:
 
 def main() -> int:
     print_size()
-    cost = instructions_per_packet()
-    print(f"forwarding at batch 32: {cost:.1f} instructions a packet (target: at most {INSTRUCTIONS_TARGET})")
     idle = {mode: idle_percent(mode) for mode in ("poll", "interrupt", "hybrid")}
     for mode, percent in idle.items():
         target = "" if mode == "poll" else f" (target: under {IDLE_TARGET:g} %)"
         print(f"idle forwarder, {mode}: {percent:.2f} % of a core{target}")
-    return cost > INSTRUCTIONS_TARGET or max(idle["interrupt"], idle["hybrid"]) >= IDLE_TARGET
+    return max(idle["interrupt"], idle["hybrid"]) >= IDLE_TARGET
 
 
 if __name__ == "__main__":

@@ -25,6 +25,13 @@ _LAZY = {
 formatters.register()
 
 
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext niclab` gives a notebook `%%cython` cells that can cimport the driver."""
+    from niclab import cells
+
+    cells.register(shell)
+
+
 def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module 'niclab' has no attribute {name!r}")

@@ -9,6 +9,7 @@ cdef class Batch:
     cdef readonly int capacity
     cdef readonly Pool pool
     cdef readonly int header_size
+    cdef str packets_refusal  # if set, why `packets()` must fail: for an owner that lends the batch out
 
     cdef uint8_t *rows  # the bytes behind `headers`
     cdef list views  # of the first 0, 1, 2 ... rows

@@ -216,6 +216,8 @@ cdef class Batch:
 
     def packets(self):
         """Empty the batch into a list of `Packet`s, without copying. Free or send each of them."""
+        if self.packets_refusal is not None:
+            raise OwnershipError(self.packets_refusal)
         self.settle()
         packets = []
         cdef int i, count = self.count

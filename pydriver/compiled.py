@@ -77,7 +77,7 @@ class Recorded:
         self._name = name
 
     def __get__(self, ring: Any, owner: type) -> Any:
-        return self if ring is None else ring.path.records()[self._name]
+        return self if ring is None else ring.path.record(self._name)
 
     def __set__(self, ring: Any, value: object) -> None:
         raise AttributeError(f'the compiled driver keeps {self._name}: open the port with driver="python"')

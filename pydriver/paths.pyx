@@ -10,7 +10,7 @@ from libc.stdint cimport uint8_t, uint32_t
 
 from pydriver.batch cimport Batch
 from pydriver.pool cimport IN_BATCH, IN_PYTHON, Buffer, Packet, Pool, RawPacket, fit_to_send, hand_to_batch
-from pydriver.pool cimport pool_is_closed, refuse
+from pydriver.pool cimport packet_of, pool_is_closed, refuse
 from pydriver.primitives cimport FULL_FENCE, TRY_LOCK, UNLOCK, Memory, Region, is_silent, volatile_store
 
 from pydriver.deadline import wait_until
@@ -247,7 +247,8 @@ cdef class InterpretedTx(TxPath):
                 if not fit_to_send(batch.slots[i]):
                     refuse(batch.slots[i])
             marks = [batch.slots[i].marks for i in range(batch.count)]
-            packets = batch.packets()
+            packets = [packet_of(batch.slots[i]) for i in range(batch.count)]
+            batch.count = 0
             count = max(0, limit)
             try:
                 if any(marks[:count]):

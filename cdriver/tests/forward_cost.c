@@ -1,32 +1,90 @@
-/* Forwards batches of 64-byte frames on the card in ordinary memory, and prints how many frames that were.
- * benchmarks/c_driver.py counts the instructions inside `forward`, which leaves the card's work out. */
-#include <stdio.h>
+/* The driver's own cost, on a card in ordinary memory. niclab/measure/cost.py runs this.
+ *
+ *     forward_cost virtio|82599 forward|generate RING_SIZE BATCH ROUNDS
+ *
+ * It prints nanoseconds a packet. Under callgrind, the two functions below say what is to be counted.
+ */
+#include <stdlib.h>
+#include <string.h>
 
 #include "../src/virtio/registers.h"
 #include "fake_card.h"
 
-enum { BATCHES = 1000 };
+/* The generator that is measured is the real one. */
+#define main pktgen_main
+int main(int argc, char **argv);
+#include "../apps/pktgen.c" // NOLINT(bugprone-suspicious-include)
+#undef main
 
-__attribute__((noinline)) static int forward(struct niclab_nic *nic) {
-    struct niclab_packet *packets[NICLAB_BATCH];
-    int count = niclab_rx_batch(nic, packets, NICLAB_BATCH);
-    for (int i = 0; i < count; i++)
-        packets[i]->data[20]++;
-    return niclab_tx_batch(nic, packets, count);
+enum { FRAME_SIZE = 64, WARM_UP = 200 };
+
+static struct app bench = {.count = UINT64_MAX, .allowed = UINT64_MAX, .size = FRAME_SIZE, .nic_count = 1};
+static bool generating;
+static uint64_t sent;
+static double card_seconds;
+
+void left_uncounted(int arriving);
+void niclab_counted(long rounds);
+
+/* The card's turn: it finishes sending all that was queued, and receives some more. */
+__attribute__((noinline)) void left_uncounted(int arriving) {
+    double start = niclab_now();
+    for (int head; (head = fake_fetch(TX_QUEUE)) >= 0; sent++)
+        fake_complete(TX_QUEUE, (uint32_t)head, 0);
+    for (int head; arriving-- > 0 && (head = fake_fetch(RX_QUEUE)) >= 0;)
+        fake_complete(RX_QUEUE, (uint32_t)head, FAKE_HEADER_SIZE + FRAME_SIZE);
+    card_seconds += niclab_now() - start;
 }
 
-int main(void) {
-    struct niclab_lab *lab = fake_lab(FEATURE_ANY_LAYOUT);
-    fake.queue_size = 256;
-    struct niclab_nic *nic = niclab_open(lab, "fake", NULL);
-    int forwarded = 0;
-    for (int batch = 0; nic && batch < BATCHES; batch++) {
-        for (int i = 0; i < NICLAB_BATCH; i++)
-            fake_complete(RX_QUEUE, (uint32_t)fake_fetch(RX_QUEUE), FAKE_HEADER_SIZE + 64);
-        forwarded += forward(nic);
-        for (int head; (head = fake_fetch(TX_QUEUE)) >= 0;)
-            fake_complete(TX_QUEUE, (uint32_t)head, 0);
+static void forward(struct niclab_nic *nic, int batch) {
+    struct niclab_packet *packets[MAX_BATCH];
+    int count = niclab_rx_batch(nic, packets, batch);
+    for (int i = 0; i < count; i++)
+        packets[i]->data[20] ^= 1;
+    niclab_tx_batch(nic, packets, count);
+}
+
+static void run(long rounds) {
+    while (rounds-- > 0) {
+        left_uncounted(generating ? 0 : bench.batch);
+        if (generating)
+            pktgen_step(&bench);
+        else
+            forward(bench.nics[0], bench.batch);
     }
-    printf("%d\n", forwarded);
-    return niclab_disconnect(lab) < 0 || forwarded != BATCHES * NICLAB_BATCH;
+    left_uncounted(0);
+}
+
+__attribute__((noinline)) void niclab_counted(long rounds) {
+    sent = 0;
+    card_seconds = 0;
+    run(rounds);
+    __asm__ volatile(""); /* keeps the call above from becoming a jump */
+}
+
+int main(int argc, char **argv) {
+    if (argc != 6)
+        return 2;
+    struct niclab_options options = {.ring_size = (unsigned)strtoul(argv[3], NULL, 10)};
+    long batch = strtol(argv[4], NULL, 10), rounds = strtol(argv[5], NULL, 10);
+    if (batch < 1 || batch > MAX_BATCH)
+        return 2;
+    generating = strcmp(argv[2], "generate") == 0;
+    bench.batch = (int)batch;
+    bench.lab = fake_lab(FEATURE_ANY_LAYOUT);
+    fake.queue_size = options.ring_size;
+    bench.nics[0] = niclab_open(bench.lab, "fake", &options);
+    if (!bench.nics[0]) {
+        fprintf(stderr, "%s\n", niclab_error_message());
+        return 1;
+    }
+    numbered_frame(frame, FRAME_SIZE);
+    run(WARM_UP);
+
+    double start = niclab_now();
+    niclab_counted(rounds);
+    printf("%.3f\n", 1e9 * (niclab_now() - start - card_seconds) / (double)sent);
+    if (sent != (uint64_t)(rounds * batch))
+        fprintf(stderr, "of %ld frames, %ld were sent\n", rounds * batch, (long)sent);
+    return niclab_disconnect(bench.lab) < 0 || sent != (uint64_t)(rounds * batch);
 }

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from pydriver.cards import Card
+from pydriver.ixgbe.compiled import open_compiled
 from pydriver.ixgbe.driver import Ixgbe, open_port, reset
 from pydriver.ixgbe.family import IDS_82599, IDS_X540, IDS_X550
 from pydriver.ixgbe.registers import REGISTERS
@@ -17,6 +18,7 @@ CARD = Card(
     rings=peek_rings,
     reset=reset,
     driver=open_port,
+    compiled_driver=open_compiled,
     several_queues=True,
 )
 RELATIVES = replace(CARD, name="Intel X540 or X550 (untried)", ids=IDS_X540 + IDS_X550, untried=True)

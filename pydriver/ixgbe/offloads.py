@@ -45,7 +45,7 @@ def tx_marked(queue: Ixgbe, packets: Sequence[Packet], marks: Sequence[int]) -> 
         for packet, mark in zip(packets, map(int, marks), strict=True):
             if room < (2 if mark & CHECKSUMS else 1):
                 break
-            command, context = _prepare(packet, mark)
+            command, context = prepare(packet, mark)
             buffer, length = queue.pool.hand_to_card(packet)
             if context and context != queue.tx_context:
                 tx.desc[slot].addr, tx.desc[slot].command = queue.tx_context = context
@@ -64,7 +64,7 @@ def tx_marked(queue: Ixgbe, packets: Sequence[Packet], marks: Sequence[int]) -> 
     return count
 
 
-def _prepare(packet: Packet, mark: int) -> tuple[int, Context | None]:
+def prepare(packet: Packet, mark: int) -> tuple[int, Context | None]:
     """The command for a packet's descriptor, and the context that it needs."""
     if mark & ~(NO_CRC | TIMESTAMP | CHECKSUMS) or (mark & NO_CRC and mark & CHECKSUMS):
         raise ValueError(f"a mark is NO_CRC or CHECKSUMS or neither, with TIMESTAMP or without, not {mark}")

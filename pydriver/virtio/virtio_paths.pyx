@@ -186,8 +186,8 @@ cdef class VirtioRx(RxPath):
     cdef void take_everything_back(self) noexcept:
         give_back(self.pool, &self.ring)
 
-    def records(self):
-        return records(&self.ring)
+    def record(self, str name):
+        return record(&self.ring, name)
 
 
 cdef class VirtioTx(TxPath):
@@ -242,8 +242,8 @@ cdef class VirtioTx(TxPath):
     cdef void take_everything_back(self) noexcept:
         give_back(self.pool, &self.ring)
 
-    def records(self):
-        return records(&self.ring)
+    def record(self, str name):
+        return record(&self.ring, name)
 
 
 # From the interpreted driver, and back to the pool
@@ -274,16 +274,19 @@ cdef int take_over(Path path, Ring *ring, nic, queue) except -1:
     return 0
 
 
-cdef dict records(Ring *ring):
-    """What a `Virtqueue` would hold now, for those who look."""
+cdef record(Ring *ring, str name):
+    """What an attribute of a `Virtqueue` would hold now, for those who look."""
     cdef size_t head
+    if name == "free":
+        return [ring.free[head] for head in range(ring.free_count)]
+    if name != "in_flight":
+        return {"next_avail": ring.next_avail, "last_used": ring.last_used}[name]
     in_flight = {}
     for head in range(ring.mask + 1):
         if ring.in_flight[head]:
             chain = [head, ring.second[head]][:ring.pieces_per_packet]
             in_flight[head] = <Buffer>ring.in_flight[head].buffer, chain
-    free = [ring.free[head] for head in range(ring.free_count)]
-    return {"free": free, "in_flight": in_flight, "next_avail": ring.next_avail, "last_used": ring.last_used}
+    return in_flight
 
 
 cdef void give_back(Pool pool, Ring *ring) noexcept:

@@ -1,0 +1,26 @@
+"""Measuring: repeats and their spread, reports with the machine's record, and counts of instructions.
+
+report = Report("copy", "Copying a frame", "bytes(bytearray), 5 runs of 100,000")
+for size, spread in repeat({size: partial(time_copy, size) for size in (64, 1500)}).items():
+    report.add("time", "ns", "python", size, spread)
+report.plot()
+"""
+
+from niclab.measure.counting import counted
+from niclab.measure.instructions import count_in_python, count_instructions
+from niclab.measure.machine import describe_machine
+from niclab.measure.repeats import Spread, progress, repeat
+from niclab.measure.report import Report
+from niclab.measure.still import StillPort
+
+__all__ = [
+    "Report",
+    "Spread",
+    "StillPort",
+    "count_in_python",
+    "count_instructions",
+    "counted",
+    "describe_machine",
+    "progress",
+    "repeat",
+]

@@ -1,0 +1,175 @@
+"""One forwarder on each path through the drivers, and what it costs on a still card.
+
+Each receives a batch of 64-byte frames, changes one byte of each, and sends them.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from niclab import cdriver
+from niclab.apps.app import MAX_BATCH
+from niclab.measure.instructions import Count, count_in_python, count_instructions
+from niclab.measure.still import StillPort
+from pydriver import Batch, SetupError
+
+CELL = """
+from niclab.measure.counting cimport StillCard
+from pydriver.batch cimport Batch
+from pydriver.paths cimport RxPath, TxPath
+
+def forward(RxPath rx not None, TxPath tx not None, Batch batch not None, StillCard card not None, long rounds):
+    cdef int i
+    with nogil:
+        for _ in range(rounds):
+            card.turn()
+            rx.receive_into(batch, batch.capacity)
+            for i in range(batch.count):
+                batch.slots[i].data[20] ^= 1
+            tx.send_from(batch, batch.count)
+    card.finish()
+"""
+
+PATHS = {
+    "c": "C",
+    "cython": "compiled, the loop in a %%cython cell",
+    "batch": "compiled driver, the loop in Python, with batch.headers",
+    "numpy": "the same, with the NumPy work that changes the byte",
+    "python": "interpreted",
+    "pktgen": "C, generating numbered frames and not forwarding",
+}
+COUNTED_ROUNDS, WARM_UP = 200, 200
+TIMED_PACKETS = {"python": 20_000, "numpy": 200_000}  # a few hundredths of a second each
+
+
+@dataclass(frozen=True)
+class Setting:
+    path: str
+    nic: str = "virtio"
+    batch: int = 32
+    ring_size: int = 0  # 0 is the driver's default
+
+    def __post_init__(self) -> None:
+        if self.path not in PATHS:
+            raise ValueError(f"a path is one of {', '.join(PATHS)}, not {self.path!r}")
+        if not 1 <= self.batch <= min(MAX_BATCH, self.ring - (self.nic == "82599")):
+            raise ValueError(f"a batch has 1 to {MAX_BATCH} frames and fits the ring; {self.batch} does not")
+
+    @property
+    def ring(self) -> int:
+        return self.ring_size or (512 if self.nic == "82599" else 256)
+
+    @property
+    def in_c(self) -> bool:
+        return self.path in ("c", "pktgen")
+
+
+def forwarder(setting: Setting, cell: str = "") -> tuple[StillPort, Callable[[int], None]]:
+    """A port, and a function that forwards so many batches on it. Both are warm."""
+    port = StillPort(setting.nic, "python" if setting.path == "python" else "cython", setting.ring)
+    port.card.frames = size = setting.batch
+    nic, batch = port.nic, Batch(port.lab.pool, size)
+    rx, tx = nic.rx_path(), nic.tx_path()
+
+    def interpreted() -> None:
+        packets = nic.rx_batch(size)
+        for packet in packets:
+            packet[20] ^= 1
+        nic.tx_batch(packets)
+
+    def with_headers() -> None:
+        rx.receive(batch)
+        batch.headers  # noqa: B018 (what a student then does with them is counted apart)
+        tx.send(batch)
+
+    def with_numpy() -> None:
+        rx.receive(batch)
+        batch.headers[:, 20] ^= 1
+        tx.send(batch)
+
+    if setting.path == "cython":
+        run = partial(_load(cell or _cell_file()).forward, rx, tx, batch, port.card)
+    else:
+        step = {"python": interpreted, "batch": with_headers, "numpy": with_numpy}[setting.path]
+        run = partial(port.card.drive, step)
+    run(WARM_UP // 10 if setting.path == "python" else WARM_UP)
+    return port, run
+
+
+def nanoseconds(setting: Setting) -> float:
+    """One timed run: CPU time a packet."""
+    rounds = TIMED_PACKETS.get(setting.path, 1_000_000) // max(setting.batch, 4)
+    if setting.in_c:
+        done = subprocess.run(_c_command(setting, rounds), capture_output=True, text=True)
+        if done.returncode:
+            raise SetupError(f"the C forwarder failed with status {done.returncode}: {done.stderr.strip()}")
+        return float(done.stdout)
+    port, run = forwarder(setting)
+    with port:
+        return port.nanoseconds(partial(run, rounds))
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Instructions a packet, in all and by function."""
+
+    total: float
+    by_function: dict[str, float]
+
+
+def instructions(settings: Sequence[Setting]) -> dict[Setting, Cost]:
+    """Those in Python share one process, since it takes seconds to start under callgrind."""
+    counts: dict[Setting, Count] = {}
+    if in_python := [each for each in settings if not each.in_c]:
+        cell = _cell_file() if any(each.path == "cython" for each in in_python) else ""
+        source = f"from {__name__} import count_each\ncount_each(counted, *sys.argv[1:])"
+        found = count_in_python(source, json.dumps([astuple(each) for each in in_python]), cell)
+        counts.update(zip(in_python, found, strict=True))
+    for each in settings:
+        if each.in_c:
+            [counts[each]] = count_instructions(_c_command(each, COUNTED_ROUNDS))
+    return {each: _a_packet(counts[each], COUNTED_ROUNDS * each.batch) for each in settings}
+
+
+def count_each(counted: Callable[[Callable[[], None]], None], settings: str, cell: str) -> None:
+    """The other end of `instructions`, under callgrind."""
+    for port, run in [forwarder(Setting(*each), cell) for each in json.loads(settings)]:
+        with port:
+            before = port.card.sent
+            counted(partial(run, COUNTED_ROUNDS))
+            if port.card.sent - before != COUNTED_ROUNDS * port.card.frames:
+                sys.exit(
+                    f"of {COUNTED_ROUNDS * port.card.frames} frames, {port.card.sent - before} were sent"
+                )
+
+
+def _a_packet(count: Count, packets: int) -> Cost:
+    return Cost(count / packets, {name: own / packets for name, own in count.by_function.items()})
+
+
+def _c_command(setting: Setting, rounds: int) -> list[str]:
+    task = "forward" if setting.path == "c" else "generate"
+    program = cdriver.build("release", "forward_cost") / "forward_cost"
+    return [str(each) for each in (program, setting.nic, task, setting.ring, setting.batch, rounds)]
+
+
+@cache
+def _cell_file() -> str:
+    from niclab.cells import compile_cell  # here, because it imports IPython
+
+    return str(sys.modules[compile_cell(CELL).forward.__module__].__file__)
+
+
+def _load(file: str) -> Any:
+    spec = importlib.util.spec_from_file_location(Path(file).name.partition(".")[0], file)
+    assert spec and spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module

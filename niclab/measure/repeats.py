@@ -1,0 +1,66 @@
+"""One run is an anecdote. These run a trial several times, and keep every result."""
+
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+Key = TypeVar("Key")
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The results of one trial. The median stands for them, since a busy machine makes outliers."""
+
+    values: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    @property
+    def low(self) -> float:
+        return min(self.values)
+
+    @property
+    def high(self) -> float:
+        return max(self.values)
+
+    def __str__(self) -> str:
+        middle, low, high = map(rounded, (self.median, self.low, self.high))
+        return middle if low == high else f"{middle} ({low} to {high})"
+
+
+def rounded(value: float) -> str:
+    """Three digits, or all of those before the point."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def repeat(trials: Mapping[Key, Callable[[], float]], repeats: int = 5, title: str = "") -> dict[Key, Spread]:
+    """Run each trial `repeats` times. They take turns, so that a change of load hits all alike."""
+    if repeats < 1:
+        raise ValueError(f"a trial runs at least once, not {repeats} times")
+    results: dict[Key, list[float]] = {key: [] for key in trials}
+    for key in progress(list(trials) * repeats, title):
+        results[key].append(float(trials[key]()))
+    return {key: Spread(tuple(values)) for key, values in results.items()}
+
+
+def progress(items: Sequence[Item], title: str = "") -> Iterator[Item]:
+    """Go through `items` under a progress bar, in a terminal or a notebook. It is drawn only between them."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    hidden = not (console.is_terminal or console.is_jupyter)
+    if hidden:
+        yield from items
+        return
+    with Progress(console=console, auto_refresh=False, transient=True) as bar:
+        task = bar.add_task(escape(title or "measuring"), total=len(items))
+        for item in items:
+            bar.refresh()
+            yield item
+            bar.advance(task)

@@ -1,0 +1,101 @@
+"""Reports, counts of instructions, and the still cards."""
+
+import json
+import shutil
+
+import pytest
+
+from niclab.measure import Report, Spread, StillPort, count_in_python, repeat
+from niclab.measure.forwarders import PATHS, Setting, forwarder, nanoseconds
+from pydriver import Batch, FormatError, SetupError
+
+needs_valgrind = pytest.mark.skipif(not shutil.which("valgrind"), reason="counting needs valgrind")
+
+
+def example():
+    report = Report("demo", "Costs $1 or $2", "by hand", varied="batch size")
+    for size in (1, 32):
+        report.add("rate", "Mpps", "ours", size, Spread((size, 2.0 * size, 9.0 * size)))
+        report.add("rate", "Mpps", "paper", size, 27.4, published=True)
+    report.add("cost", "", "ours", "virtio", 1500)
+    report.at_most("cost", 1500, 1000)
+    report.at_least("rate", 64, 64)
+    return report
+
+
+def test_trials_take_turns():
+    clock = iter(range(6))
+    found = repeat({"a": lambda: next(clock), "b": lambda: next(clock)}, 3)
+    assert found == {"a": Spread((0, 2, 4)), "b": Spread((1, 3, 5))}
+    assert str(found["b"]) == "3 (1 to 5)"
+
+
+def test_a_report_reads_as_text_and_as_a_picture(tmp_path):
+    report = example()
+    lines = [" ".join(line.split()) for line in str(report).splitlines()]
+    assert "32 64 (32 to 288) 27.4" in lines and "MISSED cost: 1,500 (at most 1,000)" in lines
+    assert [target.met for target in report.targets] == [False, True] and not report.met
+    assert len(report.plot(tmp_path / "plot.png").axes) == 2
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_saved_report_comes_back(tmp_path, encoding):
+    report, path = example(), tmp_path / "report.json"
+    report.save(path)
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+    assert Report.load(path) == report
+    assert report.machine["emulated"] in (True, False, None) and report.as_json()["version"] == 1
+
+
+def test_other_files_are_refused(tmp_path):
+    good, path = example().as_json(), tmp_path / "report.json"
+    for text, said in [
+        ("[]", "not a report"),
+        (json.dumps(good)[:-9], "damaged"),
+        (json.dumps(good | {"machine": {}}), "damaged"),
+        (json.dumps(good | {"version": 2}), "update niclab"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(FormatError, match=said):
+            Report.load(path)
+
+
+@needs_valgrind
+def test_a_count_grows_with_the_work_and_leaves_the_card_out():
+    source = """
+        from niclab.measure import StillPort
+        port = StillPort("virtio")
+        for n in (1000, 1000, 2000, 3000):
+            counted(lambda: sum(range(n)))
+        counted(lambda: port.card.drive(int, 8))
+    """
+    _, one, two, three, card = count_in_python(source)
+    assert two - one > 10_000 and three - two == pytest.approx(two - one, rel=0.05)
+    assert card == sum(card.by_function.values()) and not any("work" in name for name in card.by_function)
+
+
+@needs_valgrind
+def test_a_program_that_fails_gives_no_count():
+    with pytest.raises(SetupError, match="ZeroDivisionError"):
+        count_in_python("1 / 0")
+
+
+@pytest.mark.parametrize("nic", ["virtio", "82599"])
+@pytest.mark.parametrize("path", PATHS)
+def test_each_forwarder_moves_every_frame(path, nic):
+    setting = Setting(path, nic, batch=24, ring_size=64)
+    if setting.in_c:
+        assert nanoseconds(setting) > 0  # it fails unless every frame was sent
+        return
+    port, run = forwarder(setting)
+    with port:
+        before = port.card.sent
+        run(10)
+        assert port.card.sent - before == 240 and port.nic.stats.tx_bytes == 64 * port.card.sent
+
+
+def test_a_full_ring_receives_no_more():
+    with StillPort("82599", ring_size=16) as port, Batch(port.lab.pool) as batch:
+        port.card.drive(lambda: None, 3)
+        assert port.card.received == port.nic.rx_path().receive(batch) == 15
