@@ -33,12 +33,11 @@ def compile_cell(source: str) -> SimpleNamespace:
     return SimpleNamespace(**names)
 
 
-def _run(magics: CythonMagics, line: str, cell: str) -> object:
+def _run(magics: Any, line: str, cell: str) -> object:
     # Cython keeps a cell's module until its text changes. One built for other structures would crash.
     layouts = sorted(each for package in ("pydriver", "niclab") for each in (_ROOT / package).rglob("*.pxd"))
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in layouts)).hexdigest()[:12]
     shell, pushed = magics.shell, []
-    assert shell is not None
 
     def push(names: dict[str, object]) -> None:
         pushed.append(names)
@@ -46,7 +45,7 @@ def _run(magics: CythonMagics, line: str, cell: str) -> object:
 
     # It looks for .pxd files on sys.path, where an editable install does not put the checkout.
     sys.path.append(str(_ROOT))
-    magics.shell = SimpleNamespace(push=push)  # type: ignore[assignment]
+    magics.shell = SimpleNamespace(push=push)
     try:
         shown = magics.cython(line, f"{cell}\nniclab_layout = {digest!r}\n")
     finally:

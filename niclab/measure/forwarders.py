@@ -26,7 +26,7 @@ from niclab.measure.counting cimport StillCard
 from pydriver.batch cimport Batch
 from pydriver.paths cimport RxPath, TxPath
 
-def forward(RxPath rx not None, TxPath tx not None, Batch batch not None, StillCard card not None, long rounds):
+def forward(RxPath rx, TxPath tx, Batch batch, StillCard card, long rounds):
     cdef int i
     with nogil:
         for _ in range(rounds):

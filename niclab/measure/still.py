@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from niclab.lab import Lab
-from niclab.labd.qemu import anonymous_file
+from niclab.labd.memory import anonymous_file
 from niclab.measure.counting import StillCard, StillIxgbe, StillVirtio
 from pydriver import Device, Memory, PortError, pci, primitives
 from pydriver.dma import HUGE_PAGE
@@ -110,9 +110,6 @@ class StillDevice(Device):
 
     def _map_bar(self, bar: pci.Bar) -> Memory:
         return _memory(bar.size, "bar0", owner=self)
-
-    def doorbell(self, bar: int, offset: int) -> Memory:
-        return self.bar(bar).part(offset, 4)  # type: ignore
 
     def _release(self) -> None:
         pass

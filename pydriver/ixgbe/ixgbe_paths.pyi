@@ -1,7 +1,7 @@
 from typing import Any
 
-from pydriver.paths import RxPath, TxPath
 from pydriver.ixgbe.driver import Ixgbe
+from pydriver.paths import RxPath, TxPath
 
 class IxgbeRx(RxPath):
     def __init__(self, nic: Ixgbe) -> None: ...

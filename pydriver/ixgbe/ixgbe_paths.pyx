@@ -1,5 +1,5 @@
 # cython: language_level=3, cdivision=True, auto_pickle=False
-"""Receive and transmit of `driver.py` and `offloads.py`, compiled. The steps are the same, and explained there.
+"""Receive and transmit of `driver.py` and `offloads.py`, compiled. The steps are explained there.
 
 Each loop works on a local copy of its `Ring`. A store to a descriptor might, for all the compiler knows,
 change the original; a local it can keep in registers for the whole batch.
@@ -16,7 +16,7 @@ from pydriver.primitives cimport READ_FENCE, WRITE_FENCE
 
 from pydriver.ixgbe import offloads
 
-# The descriptors of `rings.py` (7.1.6 and 7.2.3.2). A flag from the upper half is shifted up where it is used.
+# The descriptors of `rings.py` (7.1.6 and 7.2.3.2). Flags in the upper half are given as bit numbers.
 
 cdef enum:
     RX_DD = 1 << 0
