@@ -76,7 +76,7 @@ def generate(
         _text("--vary", "FIELD=VALUES", "Such as UDP.dport=1-99, =53,80 or IP.src=random:10.0.0.0/8."),
     ] = None,
     size: Annotated[str | None, _text("--size", "BYTES", "Without the FCS: 60, 60,124 or imix.")] = None,
-    rate: Annotated[str | None, _text("--rate", "RATE", "Such as 10kpps, 500Mbit/s or 10%.")] = None,
+    rate: options.RateOrShare = None,
     pattern: Annotated[
         str | None, _text("--pattern", "PATTERN", "constant, poisson, bursts:32 or gaps:10us,90us.")
     ] = None,

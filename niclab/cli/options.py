@@ -54,6 +54,17 @@ Rate = Annotated[
     units.Rate | None,
     _option("--rate", "RATE", units.parse_rate, "Such as 10kpps or 500Mbit/s. Default: as fast as possible."),
 ]
+
+
+def _rate_or_share(text: str) -> str:
+    units.parse_rate(text, line_rate=1)  # What a share comes to is known only once the port is open.
+    return text
+
+
+RateOrShare = Annotated[
+    str | None,
+    _option("--rate", "RATE", _rate_or_share, "Such as 10kpps, 500Mbit/s or 10%. Default: all that it can."),
+]
 Batch = Annotated[
     int,
     typer.Option("--batch", metavar="N", min=1, max=MAX_BATCH, help="Frames for each call to the driver."),

@@ -12,7 +12,7 @@ from niclab.captures import CaptureWriter
 from niclab.cli import output
 from niclab.cli.rates import live_rates
 from niclab.cli.signals import stop_requests
-from niclab.units import with_prefix
+from niclab.units import Rate, parse_rate, with_prefix
 from pydriver import DeviceError, Nic, PortError
 from pydriver.nic import Mode
 
@@ -72,6 +72,14 @@ class Session:
         nic = self.lab.open(name, mode=self._mode)
         nic.wait_for_link()
         return nic
+
+    def rate(self, text: str | None, port: str) -> Rate | None:
+        """Read `--rate`, before `port` is opened. Only the card can tell what a share of its line is."""
+        if not text or "%" not in text:
+            return parse_rate(text) if text else None
+        with self.lab.open(port) as nic:
+            nic.wait_for_link()
+            return parse_rate(text, nic.link_speed)
 
     def writer(self, path: Path | None) -> Callable[[bytes, int], None] | None:
         """A receiver's sink. The file gets its name only if the whole session succeeds."""

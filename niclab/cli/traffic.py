@@ -24,7 +24,7 @@ def pktgen(
     port: SendingPort = None,
     count: options.Count = None,
     duration: options.Duration = None,
-    rate: options.Rate = None,
+    rate_text: options.RateOrShare = None,
     size: Annotated[int, typer.Option(metavar="BYTES", help="The frame's size, without the FCS.")] = MIN_SIZE,
     batch: options.Batch = BATCH,
     capture: options.Capture = None,
@@ -39,6 +39,7 @@ def pktgen(
     frames = numbered_frames(size)
     with Session("pktgen", nic, platform, as_json, trace=trace) as run:
         port = port or run.first_port()
+        rate = run.rate(rate_text, port)
         if driver == "c":
             sender = run.in_c(cdriver.Generator, port, size=size, rate=rate, batch=batch, count=count)
         else:
@@ -116,7 +117,7 @@ def replay(
     port: SendingPort = None,
     count: options.Count = None,
     duration: options.Duration = None,
-    rate: options.Rate = None,
+    rate_text: options.RateOrShare = None,
     batch: options.Batch = BATCH,
     skip_unfit: Annotated[
         bool, typer.Option("--skip-unfit", help="Leave out frames that are too long or too short to send.")
@@ -127,12 +128,14 @@ def replay(
     platform: options.Platform = None,
     as_json: options.Json = False,
 ) -> None:
-    """Send the Ethernet frames of a capture file."""
+    """Send the Ethernet frames of a capture file. For its own timing, use generate --replay."""
     if capture and capture.exists() and capture.samefile(file):
         raise SetupError(f"{capture} is the file being replayed. Give --capture another name.")
     frames = Replay(file, skip_unfit=skip_unfit)
     for note in frames.notes:
         output.say(f"replay: {file}: {note}")
     with Session("replay", nic, platform, as_json) as run:
-        sender = Sender(run.open(port or run.first_port()), frames, rate=rate, batch=batch, count=count)
+        port = port or run.first_port()
+        rate = run.rate(rate_text, port)
+        sender = Sender(run.open(port), frames, rate=rate, batch=batch, count=count)
         run.drive(run.recorded(sender, capture, capture_on), duration, left_out=frames.left_out)

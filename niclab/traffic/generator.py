@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from niclab.apps.app import App
+from niclab.apps.app import MAX_BATCH, App
 from niclab.traffic import gaps, methods
 from niclab.traffic.arrivals import Arrivals, Sink
 from niclab.traffic.clocks import Clock
@@ -26,6 +26,7 @@ BLOCK_BYTES, PUNCTUAL_BLOCK = 1 << 19, 256
 STEPPED_DEPTH = 128  # A stepped card cannot run dry, and with less in its ring more frames can be timed.
 POLL = 1e3  # How often a stepped run looks for something that does not say when it will happen.
 LINGER, STEPPED_LINGER = 500e6, 2e6  # The silence after which frames that have not arrived are lost.
+WAKING = 2e6  # An emulated card that was idle may start this much after it got its first frame.
 STUCK_AFTER = 3e9  # For a run that should end by itself, a card that sends nothing for so long is stuck.
 
 Beside = TimedForwarder | Callable[[], object]
@@ -51,7 +52,10 @@ class Generator(App):
         forwarder: Beside | None = None,
         sink: Sink | None = None,
     ) -> None:
-        super().__init__([sender, *([receiver] if receiver else [])], batch)
+        # Gap filling lives on a ring that never runs dry, so it queues all that it can at a time.
+        super().__init__(
+            [sender, *([receiver] if receiver else [])], MAX_BATCH if method == "gaps" else batch
+        )
         self.sender, self.receiver, self.flows, self.method, self.clock = (
             sender,
             receiver,
@@ -252,7 +256,7 @@ class Generator(App):
         requested = None
         if self._paced:
             requested = sum(filter(None, rates)) if all(rates) else (sent - 1) / span * 1e9 if span else None
-        on_time = abs(end - span) <= TOLERANCE * span + self.clock.slack + self._longest_frame()
+        on_time = abs(end - span) <= TOLERANCE * span + self.clock.slack + self._cards_slack()
         return Result(
             sender=self.sender.name,
             receiver=self.receiver.name if self.receiver else None,
@@ -271,7 +275,8 @@ class Generator(App):
             cable=self._cable,
         )
 
-    def _longest_frame(self) -> float:
+    def _cards_slack(self) -> float:
         """A card reports a frame when it has ended, and a limiter spaces frames by their sizes."""
         slowest = min(self._limits.values(), default=self._line_rate or math.inf)
-        return 0.0 if self._punctual else 2 * 8e9 * gaps.LONGEST / slowest
+        waking = 0.0 if self.clock.stepped else WAKING
+        return 0.0 if self._punctual else waking + 2 * 8e9 * gaps.LONGEST / slowest

@@ -114,3 +114,9 @@ def test_linux_forwards_in_a_namespace_of_its_own():
     with running("rfc2544", "--forwarder", "linux", *QUICK) as command:
         assert socket.if_nameindex() == before
         check_report(command.result())
+
+
+def test_pktgen_takes_a_share_of_a_line_that_has_a_speed():
+    result = result_of("pktgen", "--nic", "82599", "--rate", "0.001%", "--duration", "1s")
+    assert 15 <= result["sent"] <= 160  # Of 14.88 Mpps. A busy machine can only send fewer.
+    assert "a virtual cable has none" in error_of("pktgen", "--rate", "10%")
