@@ -120,6 +120,21 @@ SHOWN = {
         "stale-c": r"pay 900.*was freed.*lie outside",
         "speed": r"Python +[1-9][\d,]* frames.*C +[1-9][\d,]* frames",
     },
+    "19-rate-control": {
+        "setup": r"10\.0\.0\.1:4000.*0x65bd.*10\.0\.0\.3:4000.*0x65bb",
+        "sleep": r"mean rate off by -\d",
+        "software": r"3,000 sent.*by software pacing.*mean rate off",
+        "card": r"3,000 received.*rate limiter.*3,000 received.*5,998 fillers.*CRC errors at a1: 5998",
+        "histograms": r"sleeping.*software.*hardware.*gaps.*4 Axes",
+        "poisson": r"stepped clock.*kept up +yes.*off by .0\.00\d %.*at worst 6[0-7] ns",
+    },
+    "20-traffic-patterns": {
+        "setup": r"463,768 frames a second.*median 320 ns",
+        "constant": r" 0 lost.*kept up +yes.*median 1[23]\.\d+ µs",
+        "patterns": r"poisson +0 lost.*\(1\.[1-4] times\), 99 % [23]\d.*bursts:32 +0 lost.*\([56]\.\d times",
+        "throughput": r"the forwarder.*that is 10[01]\.\d% of the true limit",
+        "loss": r"64: +0% lost.*128: +2\d% lost",
+    },
 }
 
 # The parts that only a real kernel can show. Elsewhere, each must say that it was left out.

@@ -26,8 +26,19 @@ LABS = {
     "10-interrupts": "08-interrupts",
     "11-vfio": "11-e1000",
     "12-python-and-c": "10-router",
+    "19-rate-control": "15-pacer",
+    "20-traffic-patterns": "15-pacer",
 }
-PUBLIC = {"niclab", "niclab.apps", "niclab.cdriver", "niclab.widgets", "pydriver", "pydriver.virtio"}
+PUBLIC = {
+    "niclab",
+    "niclab.apps",
+    "niclab.cdriver",
+    "niclab.model82599",
+    "niclab.traffic",
+    "niclab.widgets",
+    "pydriver",
+    "pydriver.virtio",
+}
 each_notebook = pytest.mark.parametrize("name", course.NAMES)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from random import Random
 
 from niclab.labkit.supplied import Supplied, offered
-from pydriver import DriverError
+from pydriver import AccessError
 
 READING, SENDING = 1000, 3000  # Nanoseconds that a look at the clock takes, and a call to send.
 MAX_CALLS = 4000
@@ -29,7 +29,7 @@ class Host(Supplied):
         self.time += nanoseconds
         self._calls += 1
         if self._calls > MAX_CALLS:
-            raise DriverError(f"{MAX_CALLS} calls to the host and no end: a long wait is for sleep()")
+            raise AccessError(f"{MAX_CALLS} calls to the host and no end: a long wait is for sleep()")
 
     @offered
     def now(self) -> int:
@@ -40,7 +40,7 @@ class Host(Supplied):
     @offered
     def sleep(self, nanoseconds: int) -> None:
         if nanoseconds < 0:
-            raise DriverError(f"sleep({nanoseconds}): the time that you would wake at has passed already")
+            raise AccessError(f"sleep({nanoseconds}): the time that you would wake at has passed already")
         nanoseconds += self._random.randint(self._oversleep // 2, self._oversleep)
         self._pass(nanoseconds)
         self.asleep += nanoseconds
@@ -49,6 +49,6 @@ class Host(Supplied):
     def send(self, count: int) -> None:
         """Hand the next `count` frames to the card, which sends them at once."""
         if not 1 <= count <= MAX_CALLS:
-            raise DriverError(f"send({count}): a call sends 1 to {MAX_CALLS} frames")
+            raise AccessError(f"send({count}): a call sends 1 to {MAX_CALLS} frames")
         self.sent += [self.time] * count
         self._pass(SENDING + sum(self._stalls.pop(n) for n in list(self._stalls) if n <= len(self.sent)))
