@@ -25,28 +25,25 @@ def files(gitignore: bytes) -> dict[str, bytes]:
 
 
 def report(results: list[LabResult]) -> dict[str, Any]:
-    """In the form that GitHub's action autograding-grading-reporter reads."""
+    """For GitHub's action autograding-grading-reporter.
 
-    def status(result: LabResult) -> str:
-        return "error" if result.score is None else "pass" if result.score == result.max_score else "fail"
-
+    Its log counts the tests that pass, and Classroom adds up their scores. A test for each point suits both.
+    """
+    words = {"passed": "pass", "failed": "fail", "not graded": "error"}
     tests = [
         {
-            "name": each.lab,
-            "status": status(each),
-            "score": each.score or 0,
-            "message": each.headline,
-            "test_code": "",
+            "name": f"{step.lab}, step {step.number}",
+            "status": words[step.status],
+            "score": int(bool(step.score)),
         }
-        for each in results
+        for result in results
+        for step in result.steps
+        for _ in range(step.points)
     ]
-    worst = next((word for word in ("error", "fail") if word in map(status, results)), "pass")
-    return {
-        "version": 1,
-        "status": worst,
-        "max_score": sum(each.max_score for each in results),
-        "tests": tests,
-    }
+    worst = next(
+        (word for word in ("error", "fail") if any(each["status"] == word for each in tests)), "pass"
+    )
+    return {"version": 1, "status": worst, "max_score": len(tests), "tests": tests}
 
 
 def main() -> None:

@@ -366,7 +366,7 @@ def one_student(roster: Roster | None, text: str, where: str) -> Student:
     found = owners.with_id(roster, text)
     if len(found) != 1:
         fits = " and ".join(sorted(map(str, found))) or "nobody on the roster"
-        raise FormatError(f"{where}: {text!r} fits {fits}. Give the student's id.")
+        raise FormatError(f"{where}: {text!r} fits {fits}. Give the student's id, or delete the line.")
     return found.pop()
 
 

@@ -24,7 +24,8 @@ FORMAT, VERSION = "niclab-edition", 1
 SHIPPED = (
     *("README.md", "LICENSE", "lab", "Vagrantfile", "niclab.example.yaml", ".gitattributes", ".gitignore"),
     *("meson.build", "meson.options", "pyproject.toml", "requirements.lock", ".vscode"),
-    *("pydriver", "cdriver", "niclab", "notebooks", "labs", "provisioning", "docs", "benchmarks"),
+    *("pydriver", "cdriver", "model82599", "niclab", "provisioning"),
+    *("notebooks", "labs", "docs", "benchmarks"),
 )
 LITTER = re.compile(r"\..*|__pycache__|build|.*(~|\.orig|\.bak|\.pyc)")
 GIVEAWAY = re.compile(rb"(?m)^[ \t]*(#|//) end solution\s*$|^@step\(")

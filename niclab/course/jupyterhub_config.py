@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from niclab import workspace
+
 c: Any = get_config()  # type: ignore[name-defined]  # noqa: F821
 
 # Passwords cross this connection, so it stays on loopback until the site gives it TLS.
@@ -16,6 +18,7 @@ c.PAMAuthenticator.allowed_groups = {"niclab"}
 c.Authenticator.allow_existing_users = False  # leaving the group is leaving the course
 c.JupyterHub.spawner_class = "localprocess"
 c.Spawner.cmd = [sys.executable, "-P", "-m", "niclab.course.hub"]
+c.Spawner.default_url = f"/lab/tree/{workspace.first_notebook() or ''}"
 c.Spawner.environment = {"NICLAB_PLATFORM": "embedded"}
 c.Spawner.env_keep = ["PATH", "LANG", "LC_ALL", "NICLAB_QEMU"]
 

@@ -73,6 +73,9 @@ def _similarity(book: Book, root: Path) -> None:
                 (own / name).write_text(decode_source(data), "utf-8")
             for piece in pieces_of(book.course.labs[grade.lab].lab):
                 shutil.copyfile(starter := piece.starter(attempt.language), folder / "base" / starter.name)
+                if (reference := piece.solutions / starter.name).is_file():  # it is public, so it gets copied
+                    (folder / "submissions" / "_reference").mkdir(exist_ok=True)
+                    shutil.copyfile(reference, folder / "submissions" / "_reference" / starter.name)
 
 
 def _mistake(failure: Failure) -> str:

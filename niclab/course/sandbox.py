@@ -19,7 +19,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from niclab import resources
 from niclab.grading.answers import Answer
@@ -44,6 +44,9 @@ class Sandbox:
     def prefix(self, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> list[str]:
         """What a command is put behind, so that it sees these files besides the system and the kit."""
         return []
+
+    def lend(self, folder: Path) -> None:
+        """Let confined code work in a folder of the grader's, if that is where it would be."""
 
     def start_lab(self, command: list[str], listener: socket.socket) -> subprocess.Popen[bytes]:
         # The lab's first process returns at once. The shell keeps the sandbox until its input is closed.
@@ -110,9 +113,12 @@ class Nobody(Sandbox):
 
     def prefix(self, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> list[str]:
         for folder in writable:
-            os.chown(folder, NOBODY, NOBODY)
+            self.lend(folder)
         user = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs"]
         return [*_environment(), "setpriv", *user, *LIMITS, "--nproc=256"]
+
+    def lend(self, folder: Path) -> None:
+        os.chown(folder, NOBODY, NOBODY)
 
     def start_lab(self, command: list[str], listener: socket.socket) -> subprocess.Popen[bytes]:
         return Sandbox().start_lab(command, listener)  # it must open the grader's own folder of sockets
@@ -181,6 +187,10 @@ class Cell(Nursery):
     def _start_lab(self, command: list[str], listener: socket.socket) -> None:
         self._stack.callback(Path(listener.getsockname()).unlink, missing_ok=True)
         self._stack.enter_context(self._sandbox.start_lab(command, listener))
+
+    def spawn(self, job: dict[str, Any], fds: Sequence[int]) -> int:
+        self._sandbox.lend(Path(job["folder"]))
+        return super().spawn(job, fds)
 
     def workshop(self) -> Workshop:
         self._workshop = self._workshop or Workshop(

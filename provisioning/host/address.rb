@@ -15,6 +15,8 @@ module Niclab
       token = guest("cat /etc/niclab/jupyter.env")[/JUPYTER_TOKEN=(\h+)/, 1]
       @machine.ui.detail("Waiting for JupyterLab...")
       wait(port, token)
+      # `niclab submit` reads this in the guest, to say where a hand-in lies on the host.
+      File.write(File.join(Settings.current.work, ".niclab-host-path"), "#{Settings.current.work}\n")
       @machine.ui.success("Your files are in #{Settings.current.work}")
       @machine.ui.success("Open JupyterLab: http://127.0.0.1:#{port}/?token=#{token}")
     end

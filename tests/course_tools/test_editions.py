@@ -134,6 +134,7 @@ def test_a_fresh_clone_runs_grades_and_takes_an_update_with_nothing_lost(kit, tm
         *(x for x in os.get_exec_path() if not x.startswith(sys.prefix)),
     ]
     env |= {"PATH": os.pathsep.join(map(str, tools)), "GITHUB_OUTPUT": str(tmp_path / "outputs")}
+    env["CFLAGS"] = "-O0"  # the build is most of this test's time
 
     def lab(*arguments):
         done = subprocess.run(["./lab", *arguments], cwd=mine, env=env, capture_output=True, text=True)
@@ -165,7 +166,7 @@ def test_a_fresh_clone_runs_grades_and_takes_an_update_with_nothing_lost(kit, tm
     for step in (each for each in job["steps"] if "run" in each):
         subprocess.run(step["run"], shell=True, cwd=mine, env=env, check=True)
     report = json.loads(base64.b64decode((tmp_path / "outputs").read_text().removeprefix("result=")))
-    assert [test["score"] for test in report["tests"]] == [12, 0] and report["status"] == "fail"
+    assert sum(test["score"] for test in report["tests"]) == 12 and report["status"] == "fail"
 
     # Any clone can take a lab of one's own.
     assert "solutions/20-my-topic/my_topic.py" in lab("new-lab", "20-my-topic")

@@ -71,6 +71,7 @@ def test_from_hand_ins_to_grades_feedback_and_a_regrade(tmp_path):
     assert [row[3] for row in table(out / "grades.csv")[1:]] == ["25", "12", "0", "held", "25", "0"]
     assert re.search(r"1  step 5: .*ZeroDivisionError", (out / "report.txt").read_text())
     assert (out / f"similarity/05-transmit-python/submissions/{WEI}/transmit.py").read_bytes() == PARTLY
+    assert (out / "similarity/05-transmit-python/submissions/_reference/transmit.py").read_bytes() == RIGHT
     assert (out / "similarity/05-transmit-c/base/transmit.c").read_bytes() == LAB.starter("c").read_bytes()
 
     feedback = out / "feedback/05-transmit" / WEI

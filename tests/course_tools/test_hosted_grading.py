@@ -41,7 +41,7 @@ def test_an_answer_is_graded_out_of_reach_of_seeds_and_results(autograder, conta
     results = json.loads(
         run_apart(f"{container}\n{grade}\ncat /mnt/autograder/results/*", autograder=autograder)
     )
-    assert [test["score"] for test in results["tests"]] == [2, 2, 3, 2, 0, 3, 0, 0]
+    assert [test["score"] for test in results.get("tests", [])] == [2, 2, 3, 2, 0, 3, 0, 0], results
     [seed] = json.loads((autograder / "source/settings.json").read_text())["seeds"]
     assert "12 / 22" in results["output"] and str(seed) not in results["output"]
     assert f"--seed {seed}" in results["tests"][4]["output"]
