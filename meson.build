@@ -11,6 +11,11 @@ compiled = [
   'pydriver/virtio/virtio_paths',
   'pydriver/ixgbe/ixgbe_paths',
   'niclab/measure/counting',
+  'niclab/graph/link',
+  'niclab/graph/engine',
+  'niclab/graph/native',
+  'niclab/graph/lwaftr/table',
+  'niclab/graph/lwaftr/fast_path',
 ]
 fs = import('fs')
 foreach module : compiled

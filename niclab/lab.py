@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Self
 
@@ -59,6 +60,7 @@ class Lab:
         self._opened: dict[str, Nic | Device | CableSocket] = {}
         self._opened_in_cell: dict[str, int | None] = {}
         self._watchers: list[Device] = []  # of ports that are driven through another platform than ours
+        self.before_close: list[Callable[[], None]] = []  # how a thread that uses the pool is stopped
         _connected.append(self)
 
     @property
@@ -159,6 +161,8 @@ class Lab:
         with suppress(ValueError):
             _connected.remove(self)
         try:
+            while self.before_close:
+                self.before_close.pop()()
             for held in (*self._opened.values(), *self._watchers):
                 held.close()
         finally:

@@ -17,6 +17,7 @@ from niclab.cli import (
     debug,
     diagnose,
     generate,
+    graph,
     labs,
     machine,
     output,
@@ -38,6 +39,7 @@ app = typer.Typer(
 for group in (
     traffic,
     generate,
+    graph,
     rfc2544,
     machine,
     selftest,

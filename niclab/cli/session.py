@@ -31,7 +31,7 @@ class Session:
     ) -> None:
         self.command = command
         self._as_json = as_json
-        self._mode = cast(Mode, mode)
+        self.mode = cast(Mode, mode)
         self._trace_file = trace
         self._held_back: list[str] = []
         with ExitStack() as stack:
@@ -69,7 +69,7 @@ class Session:
             trace.save(self._trace_file)  # Now as well, so that a bad name shows before the run.
             self._cleanup.callback(trace.save, self._trace_file)
             self._trace_file = None
-        nic = self.lab.open(name, mode=self._mode)
+        nic = self.lab.open(name, mode=self.mode)
         nic.wait_for_link()
         return nic
 
@@ -104,8 +104,8 @@ class Session:
 
     # Running
 
-    def drive(self, app: App, duration: float | None, **more_counts: int) -> None:
-        """Run the app to its end, and print the result."""
+    def run(self, app: App, duration: float | None) -> None:
+        """Run the app to its end, with live rates."""
         with live_rates(Meter(app.nics)) as show_rates:
 
             def on_tick() -> None:
@@ -115,9 +115,12 @@ class Session:
                 show_rates()
 
             ports = ", ".join(nic.name for nic in app.nics)
-            self._say(f"{ports} up on {self.lab.platform.name}. Ctrl-C stops.")
+            self._say(f"{ports or 'no port'} up on {self.lab.platform.name}. Ctrl-C stops.")
             app.run(duration, on_tick)
 
+    def drive(self, app: App, duration: float | None, **more_counts: int) -> None:
+        """Run the app to its end, and print the result."""
+        self.run(app, duration)
         counts = app.result() | more_counts
         self._print_result(app, counts)
         faults = {name: counts[name] for name in ("lost", "duplicated", "reordered") if counts.get(name)}

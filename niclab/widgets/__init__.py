@@ -2,6 +2,7 @@
 
 from niclab.widgets.diagnosis import Diagnosis
 from niclab.widgets.explorer import explore
+from niclab.widgets.graph import GraphView
 from niclab.widgets.pci import Pci
 from niclab.widgets.registers import Registers
 from niclab.widgets.rings import Rings
@@ -9,4 +10,14 @@ from niclab.widgets.stepper import Stepper
 from niclab.widgets.traceview import TraceView
 from niclab.widgets.traffic import Traffic
 
-__all__ = ["Diagnosis", "Pci", "Registers", "Rings", "Stepper", "TraceView", "Traffic", "explore"]
+__all__ = [
+    "Diagnosis",
+    "GraphView",
+    "Pci",
+    "Registers",
+    "Rings",
+    "Stepper",
+    "TraceView",
+    "Traffic",
+    "explore",
+]

@@ -1,0 +1,29 @@
+"""What goes wrong in a graph."""
+
+import traceback
+
+from pydriver import DriverError
+
+
+class GraphError(DriverError, ValueError):
+    """A graph is miswired, or was asked for something that it cannot do now."""
+
+
+class AppError(DriverError):
+    """An app raised an exception, which is this one's `__cause__`. `app` is the app's name."""
+
+    def __init__(self, name: str, app: object, cause: Exception) -> None:
+        self.app = name
+        told = isinstance(cause, DriverError | OSError)  # those say what to do, wherever they come from
+        what = f"failed: {cause}" if told else f"raised {type(cause).__name__}: {cause}{_where(cause)}"
+        super().__init__(f"the app {name!r} ({type(app).__name__}) {what}")
+
+
+def _where(error: Exception) -> str:
+    """The last line of the app's own code that ran."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if "niclab/graph/" not in each.filename]
+    if not own:
+        return ""
+    last = [each for each in own if each.filename == own[0].filename][-1]
+    return f" (in {last.name}, line {last.lineno})"

@@ -1,0 +1,51 @@
+"""The stock apps that read and write capture files."""
+
+import os
+import time
+from itertools import islice
+from pathlib import Path
+
+from niclab.apps.replay import Replay
+from niclab.captures import CaptureWriter
+from niclab.graph.engine import App
+from niclab.graph.link import Link
+
+
+class PcapReader(App):
+    """Brings in the frames of a pcap or pcapng file, once, as fast as they are taken."""
+
+    inputs = ()
+
+    def __init__(self, path: str | os.PathLike[str], skip_unfit: bool = False) -> None:
+        self.replay = Replay(Path(path), skip_unfit=skip_unfit)
+        self._frames = iter(self.replay)
+        self._ended = False
+
+    def pull(self) -> None:
+        output = self.output["output"]
+        wanted = min(self.batch_size, output.room())
+        self._ended |= output.put(islice(self._frames, wanted)) < wanted
+
+    def done(self) -> bool:
+        return self._ended
+
+    def figures(self) -> dict[str, int]:
+        return {"left out": self.replay.left_out} if self.replay.left_out else {}
+
+
+class PcapWriter(App):
+    """Records each run in a file, which gets its name when the run ends. The name decides the format."""
+
+    outputs = ()
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = path
+
+    def start(self) -> None:
+        self._writer = self.resources.enter_context(CaptureWriter(self.path))
+
+    def push(self, link: Link) -> None:
+        now = time.time_ns()
+        for frame in link.frames():
+            self._writer.write(frame, now)
+        link.batch.free()

@@ -1,0 +1,141 @@
+# cython: language_level=3, auto_pickle=False
+"""A link: a queue of packets from one app to another, with counters.
+
+An app never owns a packet. Each is in some link from the moment it is received until it is sent or
+dropped, and apps only move it on. So whatever an app does, or raises, the engine finds every buffer.
+"""
+
+cimport cython
+from libc.stdint cimport uint32_t
+from libc.string cimport memmove
+
+from pydriver.batch cimport Batch
+from pydriver.pool cimport Pool, RawPacket, packet_free
+
+from pydriver.pool import frame_list
+
+LINK_SIZE = 256
+HEADER_SIZE = 128  # of `batch.headers`: enough for TCP in IPv4 in IPv6
+
+
+@cython.final
+cdef class Link:
+    """`which` is None for all the packets, a number for the first so many, or a truth value for each."""
+
+    def __cinit__(self, Pool pool not None, str name not None, str port not None, drops):
+        self.name, self.port, self.drops = name, port, drops
+        self.waiting = Batch(pool, LINK_SIZE, HEADER_SIZE)
+        self.waiting.packets_refusal = (
+            "packets stay on their link, so that none can leak: use link.frames(), and link.batch[i] = frame"
+        )
+        self.chosen = Batch(pool, LINK_SIZE, HEADER_SIZE)
+
+    def __len__(self):
+        return self.waiting.count - self.gone
+
+    cpdef int room(self) except -1:
+        """How many more packets it takes."""
+        return self.waiting.capacity - self.waiting.count
+
+    @property
+    def batch(self):
+        """The packets that wait, oldest first, to read and change in place."""
+        if self.gone:
+            self.tidy()
+        return self.waiting
+
+    def frames(self):
+        """A copy of each frame that waits."""
+        return list(self.batch)
+
+    cpdef int forward(self, Link to, which=None) except -1:
+        """Move packets to another link, and return how many it took. It drops those that do not fit."""
+        if to is None or to is self or to.waiting.pool is not self.waiting.pool:
+            raise ValueError("packets go to another link of the same graph, such as self.output['output']")
+        self.tidy()
+        if which is not None:
+            self.waiting.move_to(self.chosen, which)
+        cdef int taken = to.accept(self.waiting if which is None else self.chosen)
+        self.counted = self.waiting.count
+        return taken
+
+    def copy(self, Link to not None, which=None):
+        """Like `forward`, but the packets also stay here."""
+        self.batch.copy_to(self.chosen, which)
+        return to.accept(self.chosen)
+
+    def drop(self, which=None, str reason not None="dropped"):
+        """Free packets and return how many. They count among the receiving app's `drops`."""
+        self.tidy()
+        if count := self.waiting.free(which):
+            self.drops[reason] += count
+        self.counted = self.waiting.count
+        return count
+
+    def put(self, frames):
+        """Add new packets, from bytes or Scapy packets, and return how many it took."""
+        data, room = frame_list(frames), self.room()
+        for frame in data[:room]:
+            self.waiting.append(frame)
+        self.dropped += len(data[room:])
+        return len(data[:room])
+
+    cdef RawPacket *front(self) noexcept:
+        """The oldest packet, or NULL. It stays here until `forward_front` or `drop_front`."""
+        return self.waiting.slots[self.gone] if self.gone < self.waiting.count else NULL
+
+    cdef int forward_front(self, Link to) except -1:
+        if to is None or to is self or self.front() == NULL:
+            raise ValueError("forward_front needs a packet, and another link to put it on")
+        if to.room():
+            to.waiting.slots[to.waiting.count] = self.front()
+            to.waiting.count += 1
+        else:
+            packet_free(self.waiting.pool, self.front())
+            to.dropped += 1
+        self.gone += 1
+        return 0
+
+    cdef int drop_front(self, str reason) except -1:
+        """With None for a reason, the packet has served its purpose and is not counted as a drop."""
+        if self.front() == NULL:
+            raise ValueError("drop_front needs a packet")
+        packet_free(self.waiting.pool, self.front())
+        self.gone += 1
+        if reason is not None:
+            self.drops[reason] += 1
+        return 0
+
+    cdef int accept(self, Batch batch) except -1:
+        cdef int taken = batch.move(self.waiting, min(batch.count, self.room()))
+        if batch.count:
+            self.dropped += batch.count
+            batch.discard(batch.count)
+        return taken
+
+    cdef int tidy(self) except -1:
+        """Write back the headers that Python has changed, and close the gap that `front` has left."""
+        cdef Batch batch = self.waiting
+        batch.settle()
+        if batch.count != self.counted:
+            self.count_arrivals()
+        if self.gone:
+            batch.count -= self.gone
+            memmove(batch.slots, batch.slots + self.gone, batch.count * sizeof(RawPacket *))
+            self.counted, self.gone = batch.count, 0
+        return 0
+
+    cdef int count_arrivals(self) noexcept:
+        """The engine counts, not `forward`, so that it is right however the packets came."""
+        cdef int index, arrived = max(self.waiting.count - self.counted, 0)
+        cdef RawPacket **new = self.waiting.slots + self.counted
+        cdef uint32_t size = 0
+        for index in range(arrived):
+            size += new[index].length
+        self.packets += arrived
+        self.bytes += size
+        self.counted = self.waiting.count
+        return arrived
+
+    def __repr__(self):
+        return f"<link {self.name}: {self.packets:,} packets, {self.dropped:,} dropped, {len(self)} waiting>"

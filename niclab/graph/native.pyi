@@ -1,0 +1,13 @@
+import pydriver
+from niclab.graph.engine import App
+
+class Pass(App): ...
+
+class Nic(App):
+    nic: pydriver.Nic
+    def __init__(self, nic: pydriver.Nic, queue: int = 0) -> None: ...
+    def count_missed(self) -> None: ...
+
+class Sink(App):
+    frames: list[bytes]
+    def __init__(self, keep: int = 0) -> None: ...

@@ -1,0 +1,227 @@
+"""The GraphView widget."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from niclab.units import wire_bits, with_prefix, with_time_unit
+from niclab.widgets import parts
+from niclab.widgets.base import Widget
+from niclab.widgets.graph_layout import BOX_HEIGHT, BOX_WIDTH, Layout, Route
+from niclab.widgets.tree import Child, Node, h
+
+if TYPE_CHECKING:
+    from niclab.graph import App, Graph
+
+INTERVAL = 500
+WINDOW = 1.0  # seconds of running over which live figures are taken
+LONGEST_NAME = 14
+
+
+class Counts(NamedTuple):
+    """The counters at one moment, each by the name of its app or link."""
+
+    seconds: float
+    packets: dict[str, int]
+    bytes: dict[str, int]
+    busy: dict[str, int]
+    dropped: dict[str, int]
+
+    @classmethod
+    def of(cls, graph: Graph) -> Counts:
+        apps, links = graph.apps, graph.links
+        return cls(
+            graph.seconds,
+            {name: each.packets for name, each in apps.items()}
+            | {n: each.packets for n, each in links.items()},
+            {name: link.bytes for name, link in links.items()},
+            {name: app.busy for name, app in apps.items()},
+            {name: sum(list(app.drops.values())) for name, app in apps.items()}
+            | {name: link.dropped for name, link in links.items()},
+        )
+
+    def since(self, old: Counts) -> Counts:
+        pairs = zip(self[1:], old[1:], strict=True)
+        changes = ({name: max(n - then.get(name, 0), 0) for name, n in now.items()} for now, then in pairs)
+        return Counts(self.seconds - old.seconds, *changes)
+
+    def rate(self, name: str) -> str:
+        return with_prefix(self.packets[name] / self.seconds, "pps") if self.seconds else ""
+
+    def cost(self, name: str) -> str:
+        return with_time_unit(self.busy[name] / self.packets[name]) if self.packets[name] else "-"
+
+    def share(self, name: str) -> float:
+        return self.busy[name] / (sum(self.busy.values()) or 1)
+
+
+class GraphView(Widget):
+    """A graph's apps and links, with rates, drops and each app's time: live, or over all that it has run."""
+
+    _title = "App graph"
+    _styles = ("graph",)
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._samples: deque[Counts] = deque()
+        self._looked_at = 0.0
+        self._started = False  # with this widget's button
+        super().__init__(None)
+
+    def _do_start(self) -> None:
+        self._graph.start()
+        self._started = True
+
+    def _unseen(self) -> None:
+        """The cell was cleared or run again, so nobody could press Stop any more."""
+        if self._started:
+            self._do_stop()
+
+    def _do_stop(self) -> None:
+        self._started = False
+        with suppress(Exception):  # the error that ended it, which is shown anyway
+            self._graph.stop()
+
+    def _do_breathe(self) -> None:
+        self._graph.breathe()
+
+    def _interval(self) -> int:
+        return 0 if self._graph.closed else INTERVAL
+
+    def _subtitle(self) -> str:
+        return f"{parts.plural(len(self._graph.apps), 'app')}, {parts.plural(self._graph.breaths, 'breath')}"
+
+    def _recent(self, total: Counts) -> Counts:
+        if not self._graph.running or time.monotonic() - self._looked_at > 5 * WINDOW:
+            self._samples.clear()
+        self._looked_at = time.monotonic()
+        while len(self._samples) > 1 and total.seconds - self._samples[1].seconds >= WINDOW:
+            self._samples.popleft()
+        self._samples.append(total)
+        recent = total.since(self._samples[0])
+        return recent if recent.seconds > WINDOW / 5 else total
+
+    def _draw(self) -> Child:
+        graph = self._graph
+        if not graph.apps:
+            return parts.note("It has no apps yet: add some with graph.add(name=app).")
+        total = Counts.of(graph)
+        recent = self._recent(total)
+        idle = not graph.running and not graph.closed
+        over = (
+            "the last second"
+            if recent is not total
+            else f"its {with_time_unit(total.seconds * 1e9)} of running"
+        )
+        return [
+            h(
+                "div.row",
+                parts.button("■ Stop", "stop")
+                if graph.running
+                else parts.button("▶ Start", "start", disabled=not idle, when={"primary": True}),
+                parts.button("One breath", "breathe", disabled=not idle),
+                h("span.dim", "running" if graph.running else "stopped"),
+                h("span.dim.push", f"rates and times are over {over}") if total.seconds else None,
+            ),
+            h("div", parts.warning(str(graph.error)) if graph.error else None),
+            self._picture_of(total, recent),
+            self._app_table(total, recent),
+            self._link_table(recent),
+        ]
+
+    def _picture_of(self, total: Counts, recent: Counts) -> Node:
+        graph, wires = self._graph, self._graph.wires
+        layout = Layout(list(graph.apps), list(wires))
+        shapes = [self._arrow(layout.routes[wire], link.name, total, recent) for wire, link in wires.items()]
+        shapes += [self._box(name, app, layout, total, recent) for name, app in graph.apps.items()]
+        picture = h(
+            "svg.graph",
+            shapes,
+            viewBox=f"0 0 {layout.width} {layout.height}",
+            style=f"max-width:{layout.width}px;min-width:{layout.width * 0.7:.0f}px",
+            role="img",
+            aria_label="The apps and their links; the tables have the figures",
+        )
+        return h("div.drawing", picture)
+
+    def _box(self, name: str, app: App, layout: Layout, total: Counts, recent: Counts) -> Node:
+        (x, y), height = layout.places[name], layout.heights[name]
+        top, failed = (height - BOX_HEIGHT) / 2, getattr(self._graph.error, "app", None) == name
+        dropped = total.dropped[name]
+        return h(
+            "g.app",
+            h("rect.box", width=BOX_WIDTH, height=height, rx=7),
+            h("text.name", _short(name), x=10, y=top + 15),
+            h("text", _short(type(app).__name__), x=10, y=top + 31),
+            h(
+                "text.cost",
+                f"{recent.cost(name)} a packet" if recent.packets[name] else "idle",
+                x=10,
+                y=top + 47,
+            ),
+            h("rect.track", x=10, y=top + 58, width=BOX_WIDTH - 20, height=5, rx=2),
+            h(
+                "rect.share",
+                x=10,
+                y=top + 58,
+                width=f"{(BOX_WIDTH - 20) * recent.share(name):.1f}",
+                height=5,
+                rx=2,
+            ),
+            h("text.drops", f"✕ {dropped:,} dropped" if dropped else "", x=BOX_WIDTH / 2, y=height + 11),
+            transform=f"translate({x} {y})",
+            when={"failed": failed},
+        )
+
+    def _arrow(self, route: Route, name: str, total: Counts, recent: Counts) -> Node:
+        packets, dropped = recent.packets[name], total.dropped[name]
+        rate = packets / recent.seconds if recent.seconds else min(packets, 1)
+        x, y = route.label
+        return h(
+            "g.wire",
+            h("path.line", d=route.path, stroke_width=f"{1 + math.log10(1 + rate) / 3:.1f}"),
+            h("path.head", d=route.head),
+            h("text.rate", recent.rate(name) or f"{packets:,}", x=x, y=y),
+            h("text.drops", f"✕ {dropped:,}" if dropped else "", x=x, y=y + 13),
+            (h(f"text.port.{anchor}", _short(port, 7), x=x, y=y) for port, x, y, anchor in route.ports),
+            when={"flowing": packets > 0, "losing": recent.dropped[name] > 0},
+        )
+
+    def _app_table(self, total: Counts, recent: Counts) -> Node:
+        rows = []
+        for name, app in self._graph.apps.items():
+            notes = [f"{what}: {count:,}" for what, count in app.figures().items() if count]
+            notes += [f"✕ {reason}: {count:,}" for reason, count in list(app.drops.items())]
+            figures = (
+                f"{app.packets:,}",
+                recent.cost(name),
+                f"{recent.share(name):.0%}",
+                f"{total.dropped[name]:,}",
+            )
+            rows.append(_row(name, figures, h("td.wrap.dim", ", ".join(notes))))
+        return parts.table(
+            ["app", "packets", "time a packet", "of the work", "dropped", ""], rows, "grid.counts"
+        )
+
+    def _link_table(self, recent: Counts) -> Node:
+        rows = []
+        for link in self._graph.wires.values():
+            bits = wire_bits(recent.packets[link.name], recent.bytes[link.name])
+            on_the_wire = with_prefix(bits / recent.seconds, "bit/s") if recent.seconds else ""
+            figures = f"{link.packets:,}", recent.rate(link.name), on_the_wire, f"{link.dropped:,}", len(link)
+            rows.append(_row(link.name, figures))
+        return parts.table(
+            ["link", "packets", "rate", "on the wire", "dropped", "waiting"], rows, "grid.counts"
+        )
+
+
+def _row(name: str, figures: tuple[Any, ...], *more: Child) -> Node:
+    return h("tr", h("td.mono", name), (h("td.mono", each) for each in figures), *more)
+
+
+def _short(text: str, most: int = LONGEST_NAME) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"

@@ -1,0 +1,53 @@
+"""The graph's widget, without a browser."""
+
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+from widget_user import MARKUP, click, do, static
+
+from niclab.graph import App, Generator, Graph, RateLimiter, Sink
+from niclab.graph.wiring import End, Wire
+from niclab.widgets import GraphView
+from niclab.widgets.graph_layout import BOX_WIDTH, Layout
+from pydriver.deadline import wait_until
+
+
+def test_it_steps_starts_and_shows_rates_drops_and_times(lab):
+    graph = Graph(lab).add(source=Generator(), limiter=RateLimiter("1pps", burst=5, drop=True), sink=Sink())
+    widget = GraphView(graph.link("source -> limiter -> sink.all"))
+    shown = click(widget, "One breath")
+    assert "✕ 27 dropped" in shown and "over the rate: 27" in shown and shown.count("s a packet") == 3
+    assert "running" in click(widget, "▶ Start")
+    wait_until(lambda: "over the last second" in do(widget, "tick"), "live rates", timeout=30)
+    assert "pps" in str(widget) and "bit/s" in str(widget)
+    widget._answer(widget, {"views": -1}, [])
+    assert not graph.running, "a cleared output must not leave its run behind"
+
+
+def test_an_apps_error_is_shown_as_text(lab):
+    class Faulty(App):
+        def push(self, link):
+            link.drop(1, MARKUP)
+            raise ValueError(MARKUP)
+
+    graph = Graph(lab).add(source=Generator(), faulty=Faulty(), sink=Sink())
+    graph.link("source -> faulty -> sink.all").start()
+    wait_until(lambda: not graph.running, "the run to fail")
+    page = static(graph)
+    assert f"the app 'faulty' (Faulty) raised ValueError: {MARKUP}" in page.text and "img" not in page.tags
+
+
+def test_a_graph_that_cannot_start_says_why(lab):
+    assert "source.output is not linked" in click(GraphView(Graph(lab).add(source=Generator())), "▶ Start")
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcdefg"), st.sampled_from("abcdefg")), max_size=14))
+def test_any_graph_is_drawn_inside_its_picture_without_overlaps(pairs):
+    wires = [Wire(End(a, f"o{n}"), End(b, f"i{n}")) for n, (a, b) in enumerate(pairs)]
+    layout = Layout("abcdefg", wires)
+    boxes = [(x, y, y + layout.heights[app]) for app, (x, y) in layout.places.items()]
+    assert len(boxes) == 7 and len({route.path for route in layout.routes.values()}) == len(wires)
+    assert all(x + BOX_WIDTH <= layout.width and bottom <= layout.height for x, _, bottom in boxes)
+    for one, other in itertools.combinations(sorted(boxes), 2):
+        assert one[0] + BOX_WIDTH < other[0] or one[2] < other[1]

@@ -1,0 +1,9 @@
+"""The app graph on the VM's ports."""
+
+import pytest
+
+pytestmark = pytest.mark.vm
+
+
+def test_linux_pings_through_the_switch(vm):
+    vm.pytest("tests/vm/guest/graph_checks.py")
