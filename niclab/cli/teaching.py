@@ -49,6 +49,9 @@ def handout(
     from niclab.grading.catalogue import find_lab
 
     course, before = coursefile.load(coursefile.find(course_file, Path.cwd(), folder)), edition.read(folder)
+    output.say(
+        f"The course file is {course.path}." if course.path else "There is no course.yaml here or above."
+    )
     now = datetime.now(UTC)
     names = [name for text in labs or () for name in text.replace(",", " ").split()]
     if not (names or course.path) and before and before.labs:

@@ -150,7 +150,6 @@ class _Collector:
         self._used: set[Ruling] = set()
         self._result = Collection()
         self._lab_named = cache(lambda part: _lab_named(part, course))
-        self._label = cache(self._find_label)
 
     def _rulings(self, parts: Parts) -> list[Ruling]:
         """Those for this path and the folders around it, the innermost first."""
@@ -181,10 +180,10 @@ class _Collector:
 
     # Which files belong together
 
-    def _find_label(self, parts: Parts) -> Label:
+    def _labels(self, parts: Parts) -> list[Label]:
         # A folder 5 is a lab's. A download named after one may still be a student's: lab5_1234567.zip.
         lab_at = [len(part) <= 2 and bool(self._lab_named(part)) for part in parts]
-        return owners.label_of(parts, self._roster, lab_at)
+        return list(owners.labels_in(parts, self._roster, lab_at))
 
     def _handins(self) -> dict[tuple[Parts, Label], list[_File]]:
         """The files of each hand-in, by the folder that it lies in and what it is called there."""
@@ -196,8 +195,9 @@ class _Collector:
         ):
             shared += 1
         groups = defaultdict(list)
+        labels = owners.settle({file.parts: self._labels(file.parts) for file in self._files})
         for file in self._files:
-            label = self._label(file.parts)
+            label = labels[file.parts]
             if not label.depth:
                 ruled = [each.path.count("/") + 1 for each in self._rulings(file.parts) if each.students]
                 own = (
@@ -208,7 +208,7 @@ class _Collector:
                 depth = len(file.parts) - 1 if file.parts[:-1] in packed else next(own, len(file.parts))
                 depth = max(1, [*ruled, depth][0])
                 name = ARCHIVE.sub("", file.parts[depth - 1]).removesuffix(".py").removesuffix(".c")
-                students = frozenset() if self._roster else frozenset([Student(number=name.casefold())])
+                students = frozenset() if self._roster else frozenset(owners.with_id(None, name))
                 label = Label(depth, file.parts[depth - 1], students)
             groups[file.parts[: label.depth - 1], label].append(file)
         return groups

@@ -79,10 +79,11 @@ def grade(root: Path, scratch: Path) -> dict[str, Any]:
         _sandbox(scratch, root),
         Job(lab, distinct[0].language, distinct[0].files, settings["seeds"]),
     )
-    final = mark(job, sandbox, scratch / "final").result
     provisional = mark(
         replace(job, lab=public, seeds=[DEFAULT_SEED]), sandbox, scratch / "provisional"
     ).result
+    # Second, or the answer could keep what it sees here and print it in the run that its author is shown.
+    final = mark(job, sandbox, scratch / "final").result
     if final.score is None:
         return not_graded(next(step.fault for step in final.steps if step.fault))
     # Students see the public seed's result at once. The secret ones' would let them aim the next attempt.

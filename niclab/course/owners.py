@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from niclab.course.archives import ARCHIVE, Parts
 from niclab.course.roster import Roster, Student
@@ -24,9 +26,9 @@ class UnclearError(Exception):
 
 @dataclass(frozen=True)
 class Label:
-    """What the first part of a path that names anybody says."""
+    """What a part of a path says of whose the files are."""
 
-    depth: int = 0  # how many parts lead up to and include that one; 0 if none does
+    depth: int = 0  # how many parts lead up to and include it; 0 if no part names anybody
     text: str = ""
     students: frozenset[Student] = field(default_factory=frozenset)  # more than one if the name is shared
     system: str = ""  # Moodle or Canvas, if one of them wrote it. Then the student could not have chosen it
@@ -43,24 +45,43 @@ def own_name(name: str) -> str:
     return (found and found["file"]) or name
 
 
-def label_of(parts: Parts, roster: Roster | None, lab_at: Sequence[bool]) -> Label:
-    """`lab_at` says which parts are just a lab's name, such as the folder `5`, and so nobody's id."""
+def labels_in(parts: Parts, roster: Roster | None, lab_at: Sequence[bool]) -> Iterator[Label]:
+    """From the outside in. `lab_at` says which parts are a lab's name, such as `5`, and so nobody's id."""
     for depth, part in enumerate(parts, 1):
         if found := MOODLE.fullmatch(part):
-            name = found["name"]
+            name, text = found["name"], part.partition("_assignsubmission")[0]
             students = (
-                (roster.with_name(name) or roster.mentioned_in(name)) if roster else {Student(name, name)}
+                (roster.with_name(name) or roster.mentioned_in(name)) if roster else with_id(None, text)
             )
-            return Label(depth, part.partition("_assignsubmission")[0], frozenset(students), "Moodle")
+            yield Label(depth, text, frozenset(students), "Moodle")
+            return
         if found := CANVAS.fullmatch(part):
             name, number = found["name"] or "", found["id"]
-            students = roster.with_canvas_id(number, name) if roster else {Student(name, canvas=number)}
+            students = roster.with_canvas_id(number, name) if roster else with_id(None, f"{name}_{number}")
             # A student may name a file like that too, as in lab5_1234567_2_final.zip.
             if students or not (roster and roster.mentioned_in(part)):
-                return Label(depth, f"{name}_{number}", frozenset(students), "Canvas", bool(found["late"]))
+                yield Label(depth, f"{name}_{number}", frozenset(students), "Canvas", bool(found["late"]))
+                return
         if roster and not lab_at[depth - 1] and (students := roster.mentioned_in(ARCHIVE.sub("", part))):
-            return Label(depth, part, frozenset(students))
-    return Label()
+            yield Label(depth, part, frozenset(students))
+
+
+def settle(paths: dict[Parts, list[Label]]) -> dict[Parts, Label]:
+    """One label for each path. A download's own name may happen to hold somebody's id, as in Lab-1234.zip."""
+    others = defaultdict(set)  # whom else the paths below a label name
+    for parts, labels in paths.items():
+        for outer, inner in itertools.pairwise(labels):
+            if not outer.students & inner.students:
+                others[parts[: outer.depth]].add(inner.students or inner.text)
+    settled = {}
+    for parts, labels in paths.items():
+        label, *inner = [each for each in labels if len(others[parts[: each.depth]]) < 2] or [Label()]
+        if inner and inner[0].students and not inner[0].students & label.students:
+            label = replace(label, students=label.students | inner[0].students)  # it will be listed
+        elif inner and inner[0].system:
+            label = inner[0]
+        settled[parts] = label
+    return settled
 
 
 def with_id(roster: Roster | None, text: str) -> set[Student]:

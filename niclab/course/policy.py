@@ -125,11 +125,12 @@ class Policy:
     def _grade(
         self, student: Student, lab: str, tried: list[tuple[Attempt, Marked]], problems: list[Problem]
     ) -> Grade:
-        grade = (
-            self._choose([self._score(student, *each) for each in tried])
-            if tried
-            else self._absent(student, lab)
-        )
+        latest, scored = max(filter(None, (each.packed for each, _ in tried)), default=None), []
+        for attempt, marked in tried:
+            # A platform gives the time of the last upload, which is not that of an attempt packed earlier.
+            uploaded = self._times[lab].get(student) if attempt.packed in (None, latest) else None
+            scored.append(self._score(student, attempt, marked, attempt.ruled or uploaded))
+        grade = self._choose(scored) if scored else self._absent(student, lab)
         # What could be anybody's holds back only the zeros of those from whom nothing has come.
         doubts = [
             p for p in problems if p.lab in ("", lab) and (student in p.students or not (p.students or tried))
@@ -160,7 +161,7 @@ class Policy:
             return Grade(student, lab, Status.OPEN)
         return Grade(student, lab, Status.MISSING, 0)
 
-    def _score(self, student: Student, attempt: Attempt, marked: Marked) -> Grade:
+    def _score(self, student: Student, attempt: Attempt, marked: Marked, recorded: datetime | None) -> Grade:
         """What one attempt would earn. One that is too late is `missing`."""
         points, course = marked.result.score, self._course
         notes = (
@@ -174,7 +175,6 @@ class Policy:
         if not (due := self._due(student, attempt.lab)):
             return grade
 
-        recorded = attempt.ruled or self._times[attempt.lab].get(student)
         if not recorded and (
             attempt.late is False or (not attempt.late and not self._days_late(attempt.seen, due))
         ):

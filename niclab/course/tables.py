@@ -46,6 +46,10 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", "".join(kept))
 
 
+def _tidy(cell: str) -> str:
+    return re.sub(r"[\0-\x1f\x7f-\x9f\u200b]", "", " ".join(cell.split())).strip()
+
+
 def read_table(
     path: Path, is_heading: Callable[[str], bool], wanted: str, encoding: str = ""
 ) -> tuple[list[str], list[Row]]:
@@ -55,7 +59,7 @@ def read_table(
     for separator in SEPARATORS:
         reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
         try:
-            rows = [(reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader]
+            rows = [(reader.line_num, list(map(_tidy, row))) for row in reader]
         except csv.Error:
             continue
         rows = [row for row in rows if any(row[1])]

@@ -102,6 +102,12 @@ def test_names_in_any_script_in_a_zip_that_does_not_declare_them(tmp_path):
     ]
 
 
+def test_a_download_whose_name_holds_somebodys_id_is_not_theirs(tmp_path):
+    bulk = {f"{name}_7_assignsubmission_file/transmit.py": RIGHT for name in ("王 伟", "Дарья Иванова")}
+    collection = found(tmp_path, {"NET-Lab 5-12345.zip": zipped(bulk)})
+    assert [who(each) for each in collection.attempts] == [[WEI], ["1000006"]]
+
+
 def test_canvas_numbers_are_not_student_numbers(tmp_path):
     attempt = only_attempt(found(tmp_path, {"kimalex_1000005_77_transmit.py": RIGHT}, roster=CANVAS_ROSTER))
     assert (who(attempt), attempt.late) == (["1000004"], False)
@@ -117,6 +123,7 @@ def test_a_whole_folder_serves_the_lab_that_uses_the_others(tmp_path):
 
 UNCLEAR = {
     "two students of one name": ({"Alex Kim_1_assignsubmission_file/transmit.py": RIGHT}, "fits Alex Kim", 2),
+    "two ids in one path": ({f"{ZOE}/{OMAR}.zip": zipped(PLAIN)}, "fits Omar", 2),
     "nobody": ({"lab5.zip": zipped(PLAIN)}, "names nobody", 0),
     "an unknown id": ({"x.zip": packed("999")}, "'999'", 0),
     "somebody else's id": ({f"{MOODLE}/x.zip": packed(OMAR)}, "packed for Omar", 2),

@@ -112,6 +112,12 @@ def test_a_time_is_never_guessed(run, tmp_path):
     assert [shown(book, each) for each in (ZOE, WEI, "1000004", "1000005")] == ["18", "16", "held", "0"]
 
 
+def test_the_platforms_time_is_that_of_the_latest_attempt_only(run, tmp_path):
+    lay(tmp_path, {"times.csv": f"ID,Submitted\n{ZOE},2020-03-02 12:00\n"})
+    rules = DUE.replace("23:59}", "23:59, times: times.csv}") + "attempt: best"
+    assert shown(run({"a.zip": at("01 10:00", 19), "b.zip": at("01 23:00", 20)}, rules)) == "19"
+
+
 def test_nobody_gets_a_zero_while_a_hand_in_might_be_theirs(run):
     book = run({"a.zip": at("01 12:00"), "whose.zip": zipped({"transmit.py": worth(5)})})
     assert (shown(book), shown(book, WEI)) == ("20", "held")
