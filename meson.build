@@ -10,6 +10,7 @@ compiled = [
   'pydriver/paths',
   'pydriver/virtio/virtio_paths',
   'pydriver/ixgbe/ixgbe_paths',
+  'niclab/apps/loops',
   'niclab/measure/counting',
   'niclab/graph/link',
   'niclab/graph/engine',

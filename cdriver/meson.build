@@ -95,7 +95,12 @@ foreach name : ['agent', 'scene']
   executable(name, f'tools/@name@.c', dependencies: driver, build_by_default: false)
 endforeach
 
-fake_card = static_library('fake_card', 'tests/fake_card.c', dependencies: driver, build_by_default: false)
+fake_card = static_library(
+  'fake_card',
+  files('tests/fake_card.c', 'tests/still_82599.c'),
+  dependencies: driver,
+  build_by_default: false,
+)
 foreach name : ['test_virtio', 'check_numbers', 'forward_cost']
   program = executable(
     name,

@@ -81,9 +81,8 @@ def test_a_program_that_fails_gives_no_count():
         count_in_python("1 / 0")
 
 
-@pytest.mark.parametrize(
-    ("path", "nic"), [(p, "virtio") for p in PATHS] + [("cython", "82599"), ("python", "82599")]
-)
+@pytest.mark.parametrize("nic", ["virtio", "82599"])
+@pytest.mark.parametrize("path", PATHS)
 def test_each_forwarder_moves_every_frame(path, nic):
     setting = Setting(path, nic, batch=24, ring_size=64)
     if setting.in_c:

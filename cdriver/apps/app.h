@@ -47,7 +47,7 @@ struct app {
     double duration;
     struct rate rate;
     int batch, size;
-    bool json;
+    bool json, tx_first;
     int remote; /* the socket of a Python program that steers this one, or -1 */
 
     struct niclab_lab *lab;

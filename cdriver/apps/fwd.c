@@ -5,6 +5,20 @@
 #include <string.h>
 
 #include "app.h"
+#include "numbered.h"
+
+/* Hold a batch for each port, as if the other had received it. */
+static int make_first_frames(struct app *app) {
+    uint8_t frame[64];
+    numbered_frame(frame, sizeof frame);
+    for (struct held *held = app->held; held < app->held + app->nic_count; held++)
+        for (; held->count < app->batch; held->count++, app->taken++) {
+            held->packets[held->count] = niclab_packet_alloc(app->lab, frame, sizeof frame);
+            if (!held->packets[held->count])
+                return niclab_error();
+        }
+    return 0;
+}
 
 static int fwd_open(struct app *app) {
     const char *left = app->names[0], *right = app->names[1];
@@ -12,9 +26,9 @@ static int fwd_open(struct app *app) {
         left = app_port(app, app_forwarding_port(app));
         right = app_port(app, app_forwarding_port(app) + 1);
     }
-    if (app_open(app, left) < 0)
+    if (app_open(app, left) < 0 || (right && *right && strcmp(left, right) != 0 && app_open(app, right) < 0))
         return niclab_error();
-    return right && *right && strcmp(left, right) != 0 ? app_open(app, right) : 0;
+    return app->tx_first ? make_first_frames(app) : 0;
 }
 
 static int fwd_step(struct app *app) {
@@ -58,7 +72,7 @@ int main(int argc, char **argv) {
         .name = "fwd",
         .arguments = "[PORT [PORT]]",
         .summary = "Forward frames between two ports, both ways and unchanged. Default: a1 and b0.",
-        .options = "m",
+        .options = "mf",
         .most_ports = 2,
         .open = fwd_open,
         .step = fwd_step,

@@ -21,6 +21,7 @@ static const struct option {
     {'s', "--size", "BYTES", "The frame's size without the FCS, 60 to 2048."},
     {'b', "--batch", "N", "Frames for each call to the driver, 1 to 256."},
     {'m', "--mode", "MODE", "How to wait for frames: poll, interrupt or hybrid."},
+    {'f', "--tx-first", NULL, "Begin with a batch out of each port, which goes round if they share a cable."},
     {'p', "--platform", "NAME", "embedded, sysfs or vfio."},
     {'t', "--trace", "FILE", "Record a trace."},
     {'j', "--json", NULL, "Print the result as JSON."},
@@ -121,6 +122,8 @@ static bool set(struct app *app, char letter, const char *value) {
         return parse_rate(value, &app->rate);
     case 'm':
         return parse_mode(value, &app->port_options.mode);
+    case 'f':
+        return app->tx_first = true;
     case 'j':
         return app->json = true;
     default:

@@ -10,7 +10,7 @@ struct fake_card fake;
 static uint8_t *pages[16];
 static size_t page_count;
 
-static void *at(uint64_t device_address) {
+void *fake_memory(uint64_t device_address) {
     return pages[device_address / HUGE_PAGE - 1] + device_address % HUGE_PAGE;
 }
 
@@ -19,11 +19,11 @@ static struct ring_layout rings(unsigned queue) {
 }
 
 struct used *fake_used(unsigned queue) {
-    return at(rings(queue).used);
+    return fake_memory(rings(queue).used);
 }
 
 int fake_fetch(unsigned queue) {
-    const struct avail *avail = at(rings(queue).avail);
+    const struct avail *avail = fake_memory(rings(queue).avail);
     return fake.queues[queue].seen == avail->idx ? -1
                                                  : avail->ring[fake.queues[queue].seen++ % fake.queue_size];
 }
@@ -36,14 +36,14 @@ __attribute__((no_sanitize("address"))) static void dma_copy(volatile uint8_t *t
 }
 
 uint32_t fake_transfer(unsigned queue, int head, uint8_t *data, uint32_t length) {
-    const struct descriptor *table = at(rings(queue).desc);
+    const struct descriptor *table = fake_memory(rings(queue).desc);
     uint32_t done = 0;
     for (const struct descriptor *piece = &table[head];; piece = &table[piece->next]) {
         uint32_t part = piece->len < length - done ? piece->len : length - done;
         if (piece->flags & DESCRIPTOR_WRITE)
-            dma_copy(at(piece->addr), data + done, part);
+            dma_copy(fake_memory(piece->addr), data + done, part);
         else
-            dma_copy(data + done, at(piece->addr), part);
+            dma_copy(data + done, fake_memory(piece->addr), part);
         done += part;
         if (!(piece->flags & DESCRIPTOR_NEXT))
             return done;

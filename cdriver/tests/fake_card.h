@@ -21,6 +21,7 @@ extern struct fake_card {
 
 /* A lab with the one port "fake", whose card offers these features. */
 struct niclab_lab *fake_lab(uint32_t features);
+void *fake_memory(uint64_t device_address);
 struct used *fake_used(unsigned queue);
 /* The first descriptor of the next available buffer, or -1. */
 int fake_fetch(unsigned queue);

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "../src/virtio/registers.h"
-#include "fake_card.h"
+#include "still_82599.h"
 
 /* The generator that is measured is the real one. */
 #define main pktgen_main
@@ -19,7 +19,7 @@ int main(int argc, char **argv);
 enum { FRAME_SIZE = 64, WARM_UP = 200 };
 
 static struct app bench = {.count = UINT64_MAX, .allowed = UINT64_MAX, .size = FRAME_SIZE, .nic_count = 1};
-static bool generating;
+static bool virtio, generating;
 static uint64_t sent;
 static double card_seconds;
 
@@ -29,9 +29,11 @@ void niclab_counted(long rounds);
 /* The card's turn: it finishes sending all that was queued, and receives some more. */
 __attribute__((noinline)) void left_uncounted(int arriving) {
     double start = niclab_now();
-    for (int head; (head = fake_fetch(TX_QUEUE)) >= 0; sent++)
+    if (!virtio)
+        sent += still_82599_turn(arriving, FRAME_SIZE);
+    for (int head; virtio && (head = fake_fetch(TX_QUEUE)) >= 0; sent++)
         fake_complete(TX_QUEUE, (uint32_t)head, 0);
-    for (int head; arriving-- > 0 && (head = fake_fetch(RX_QUEUE)) >= 0;)
+    for (int head; virtio && arriving-- > 0 && (head = fake_fetch(RX_QUEUE)) >= 0;)
         fake_complete(RX_QUEUE, (uint32_t)head, FAKE_HEADER_SIZE + FRAME_SIZE);
     card_seconds += niclab_now() - start;
 }
@@ -69,9 +71,10 @@ int main(int argc, char **argv) {
     long batch = strtol(argv[4], NULL, 10), rounds = strtol(argv[5], NULL, 10);
     if (batch < 1 || batch > MAX_BATCH)
         return 2;
+    virtio = strcmp(argv[1], "virtio") == 0;
     generating = strcmp(argv[2], "generate") == 0;
     bench.batch = (int)batch;
-    bench.lab = fake_lab(FEATURE_ANY_LAYOUT);
+    bench.lab = virtio ? fake_lab(FEATURE_ANY_LAYOUT) : still_82599_lab();
     fake.queue_size = options.ring_size;
     bench.nics[0] = niclab_open(bench.lab, "fake", &options);
     if (!bench.nics[0]) {

@@ -5,6 +5,7 @@ with Sender(lab.open("a0"), numbered_frames(), rate=Rate(1000)).start() as gener
 """
 
 from niclab.apps.app import App
+from niclab.apps.compiled import CompiledForwarder, CompiledGenerator
 from niclab.apps.forwarder import Forwarder
 from niclab.apps.meter import Meter
 from niclab.apps.numbered import SequenceCheck, numbered_frames
@@ -15,6 +16,8 @@ from niclab.units import Rate
 
 __all__ = [
     "App",
+    "CompiledForwarder",
+    "CompiledGenerator",
     "Forwarder",
     "Meter",
     "Rate",

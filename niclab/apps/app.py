@@ -60,6 +60,12 @@ class App(ABC):
         """The packets for which a card had no room yet."""
         return []
 
+    def release(self) -> None:
+        """At the end of the run, free what is held."""
+        for packet in self.held():
+            with suppress(DriverError):  # After an error, the packet may be the card's already.
+                packet.free()
+
     def idle(self) -> None:
         """Wait, for a tick at most, until another step is worth trying."""
         self._idler.idle(TICK)
@@ -103,9 +109,7 @@ class App(ABC):
             self._loop(GRACE, None)
             self._look_at_cards()
         finally:
-            for packet in self.held():
-                with suppress(DriverError):  # After an error, the packet may be the card's already.
-                    packet.free()
+            self.release()
 
     def _loop(self, duration: float, on_tick: Callable[[], None] | None) -> None:
         next_tick = now = time.monotonic()

@@ -55,6 +55,9 @@ class Transfer(App):
     def held(self) -> list[Packet]:
         return self.source.held()
 
+    def release(self) -> None:
+        self.source.release()
+
     def busy(self) -> None:
         super().busy()
         self.source.busy()

@@ -242,8 +242,9 @@ class Forwarder(RemoteApp):
         count: int | None = None,
         trace: TraceFile = None,
         sanitize: bool = False,
+        tx_first: bool = False,
     ) -> None:
-        options = [f"--mode={mode}"]
+        options = [f"--mode={mode}"] + ["--tx-first"] * tx_first
         super().__init__(
             lab,
             "fwd",

@@ -37,7 +37,10 @@ Platform = Annotated[
     str | None,
     choice("--platform", platforms.PLATFORMS, "Default: the VM's ports in the VM, else embedded."),
 ]
-Driver = Annotated[str, choice("--driver", ("python", "c"), "The language of the driver and the app.")]
+Driver = Annotated[
+    str, choice("--driver", ("python", "cython", "c"), "The language of the driver and the app.")
+]
+InProcessDriver = Annotated[str, choice("--driver", ("python", "cython"), "The language of the driver.")]
 TraceFile = Annotated[
     Path | None,
     typer.Option(

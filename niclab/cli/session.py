@@ -13,7 +13,7 @@ from niclab.cli import output
 from niclab.cli.rates import live_rates
 from niclab.cli.signals import stop_requests
 from niclab.units import Rate, parse_rate, with_prefix
-from pydriver import DeviceError, Nic, PortError
+from pydriver import DeviceError, Nic, PortError, SetupError
 from pydriver.nic import Mode
 
 
@@ -28,7 +28,11 @@ class Session:
         as_json: bool,
         mode: str = "poll",
         trace: Path | None = None,
+        driver: str = "python",
     ) -> None:
+        if trace and driver == "cython":
+            raise SetupError("the compiled driver reports no accesses: use --trace with --driver python or c")
+        self._driver = "cython" if driver == "cython" else "python"  # Python records the far end of a C app.
         self.command = command
         self._as_json = as_json
         self.mode = cast(Mode, mode)
@@ -69,7 +73,7 @@ class Session:
             trace.save(self._trace_file)  # Now as well, so that a bad name shows before the run.
             self._cleanup.callback(trace.save, self._trace_file)
             self._trace_file = None
-        nic = self.lab.open(name, mode=self.mode)
+        nic = self.lab.open(name, mode=self.mode, driver=self._driver)
         nic.wait_for_link()
         return nic
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from niclab import cdriver
-from niclab.apps import Forwarder, Receiver, Sender, numbered_frames
+from niclab.apps import CompiledForwarder, CompiledGenerator, Forwarder, Receiver, Sender, numbered_frames
 from niclab.apps.numbered import MIN_SIZE
 from niclab.apps.replay import Replay
 from niclab.cli import options, output
@@ -37,11 +37,13 @@ def pktgen(
 ) -> None:
     """Send numbered UDP frames."""
     frames = numbered_frames(size)
-    with Session("pktgen", nic, platform, as_json, trace=trace) as run:
+    with Session("pktgen", nic, platform, as_json, trace=trace, driver=driver) as run:
         port = port or run.first_port()
         rate = run.rate(rate_text, port)
         if driver == "c":
             sender = run.in_c(cdriver.Generator, port, size=size, rate=rate, batch=batch, count=count)
+        elif driver == "cython":
+            sender = CompiledGenerator(run.open(port), size=size, rate=rate, batch=batch, count=count)
         else:
             sender = Sender(run.open(port), frames, rate=rate, batch=batch, count=count)
         run.drive(run.recorded(sender, capture, capture_on, check_numbers=True), duration)
@@ -66,13 +68,14 @@ def fwd(
     as_json: options.Json = False,
 ) -> None:
     """Forward frames between two ports, both ways and unchanged."""
-    with Session("fwd", nic, platform, as_json, mode, trace) as run:
+    with Session("fwd", nic, platform, as_json, mode, trace, driver) as run:
         names = [left, right or left] if left else run.forwarding_ports()
         if driver == "c":
             forwarder = run.in_c(cdriver.Forwarder, names[0], names[-1], mode=mode, batch=batch, count=count)
         else:
             nics = {name: run.open(name) for name in dict.fromkeys(names)}
-            forwarder = Forwarder(nics[names[0]], nics[names[-1]], batch=batch, count=count)
+            kind = CompiledForwarder if driver == "cython" else Forwarder
+            forwarder = kind(nics[names[0]], nics[names[-1]], batch=batch, count=count)
         run.drive(run.recorded(forwarder, capture, capture_on), duration)
 
 
@@ -98,7 +101,7 @@ def capture(
     as_json: options.Json = False,
 ) -> None:
     """Receive frames, check the numbers of those from pktgen, and save them with -w."""
-    with Session("capture", nic, platform, as_json, mode, trace) as run:
+    with Session("capture", nic, platform, as_json, mode, trace, driver) as run:
         port = port or run.forwarding_ports()[0]
         if driver == "c":
             receiver = run.in_c(
@@ -124,6 +127,7 @@ def replay(
     ] = False,
     capture: options.Capture = None,
     capture_on: options.CaptureOn = None,
+    driver: options.InProcessDriver = "python",
     nic: options.Nic = None,
     platform: options.Platform = None,
     as_json: options.Json = False,
@@ -134,7 +138,7 @@ def replay(
     frames = Replay(file, skip_unfit=skip_unfit)
     for note in frames.notes:
         output.say(f"replay: {file}: {note}")
-    with Session("replay", nic, platform, as_json) as run:
+    with Session("replay", nic, platform, as_json, driver=driver) as run:
         port = port or run.first_port()
         rate = run.rate(rate_text, port)
         sender = Sender(run.open(port), frames, rate=rate, batch=batch, count=count)

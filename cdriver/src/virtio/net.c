@@ -141,7 +141,7 @@ static int start(struct virtio_net *net, unsigned ring_size) {
 static inline void offer_packet(const struct virtio_net *net, struct virtqueue *queue,
                                 struct niclab_packet *packet, uint32_t length, uint16_t flags) {
     uint64_t header = packet->device_address - net->header_size;
-    if (net->pieces_per_packet == 1) {
+    if (LIKELY(net->pieces_per_packet == 1)) {
         struct piece whole = {header, net->header_size + length, flags};
         virtqueue_offer(queue, packet, &whole, 1);
     } else {

@@ -1,0 +1,9 @@
+/* An 82599 in ordinary memory, for measuring. It writes the rings as the card does, and copies no frame. */
+#pragma once
+
+#include "fake_card.h"
+
+/* A lab with the one port "fake". */
+struct niclab_lab *still_82599_lab(void);
+/* Finish sending all that was queued, and let some frames arrive. Returns how many were sent. */
+unsigned still_82599_turn(int arriving, uint32_t length);

@@ -1,0 +1,91 @@
+"""The comparisons that run on a still card: the cost of each path, against ring size, and memory."""
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+import psutil
+
+from niclab.measure.forwarders import COUNTED_ROUNDS, PATHS, Setting, forwarder, instructions, nanoseconds
+from niclab.measure.repeats import progress, repeat
+from niclab.measure.report import Report
+from niclab.measure.still import NICS
+
+BATCH = 32
+C_TARGETS = {"82599": 120, "virtio": 160}
+COMPILED_OVER_C, PYTHON_LOOP_A_BATCH, INTERPRETED = 1.2, 3000, 7000
+COMPARED = ("c", "cython", "batch", "numpy", "python")
+RING_SIZES = (64, 128, 256, 512, 1024, 2048, 4096)
+FLAT = 1.02  # the dearest ring size over the cheapest
+MEMORY_PACKETS, MEMORY_SAMPLES = 100_000_000, 10
+
+METHOD = (
+    f"forwarding 64-byte frames at batch {BATCH}, changing one byte of each, on a card in ordinary memory "
+    "whose work is left out"
+)
+COUNTING = f"{METHOD}. Instructions are callgrind's count over {COUNTED_ROUNDS} batches"
+
+
+def cost(repeats: int = 5, nics: Sequence[str] = tuple(NICS), profile: int = 0) -> Report:
+    """With `profile`, the notes name so many of the dearest functions of each path."""
+    report = Report("cost", "The driver's cost a packet", _with_times(repeats), varied="path")
+    settings = [Setting(path, nic, BATCH) for nic in nics for path in COMPARED]
+    counts = instructions(settings)
+    times = repeat({each: partial(nanoseconds, each) for each in settings}, repeats, "timing")
+    for each in settings:
+        report.add("instructions", "", each.nic, each.path, round(counts[each].total, 1))
+        report.add("CPU time", "ns", each.nic, each.path, times[each])
+    for nic in nics:
+        total = {path: counts[Setting(path, nic, BATCH)].total for path in COMPARED}
+        report.at_most(f"{nic}, C", total["c"], C_TARGETS[nic])
+        report.at_most(f"{nic}, compiled over C", total["cython"] / total["c"], COMPILED_OVER_C)
+        extra = BATCH * (total["batch"] - total["cython"])
+        report.at_most(f"{nic}, the loop in Python adds for a batch", extra, PYTHON_LOOP_A_BATCH)
+        report.at_most(f"{nic}, interpreted", total["python"], INTERPRETED)
+    report.notes += [f"{path}: {PATHS[path]}" for path in COMPARED]
+    for each in settings if profile else ():
+        dearest = list(counts[each].by_function.items())[:profile]
+        report.notes.append(f"{each.nic}, {each.path}: " + ", ".join(f"{f} {n:,.0f}" for f, n in dearest))
+    return report
+
+
+def rings(repeats: int = 5) -> Report:
+    report = Report(
+        "rings", "Cost a packet against ring size, on the 82599", _with_times(repeats), "ring size"
+    )
+    paths = ("c", "cython")
+    settings = [Setting(path, "82599", BATCH, size) for path in paths for size in RING_SIZES]
+    counts = instructions(settings)
+    times = repeat({each: partial(nanoseconds, each) for each in settings}, repeats, "timing")
+    for each in settings:
+        report.add("instructions", "", each.path, each.ring, round(counts[each].total, 1))
+        report.add("CPU time", "ns", each.path, each.ring, times[each])
+    for path in paths:
+        totals = [counts[each].total for each in settings if each.path == path]
+        report.at_most(f"{path}, most instructions over fewest", max(totals) / min(totals), FLAT)
+    report.notes.append("A longer ring goes through more buffers, so its time includes more cache misses.")
+    return report
+
+
+def memory(nics: Sequence[str] = tuple(NICS), packets: int = MEMORY_PACKETS) -> Report:
+    """What the process holds as it forwards, beyond what it held after the first tenth."""
+    report = Report("memory", "Memory while forwarding", METHOD, varied="million packets")
+    process, rounds = psutil.Process(), max(1, packets // MEMORY_SAMPLES // BATCH)
+    for setting in progress([Setting(path, nic, BATCH) for nic in nics for path in ("cython", "numpy")]):
+        name, samples = f"{setting.nic}, {setting.path}", []
+        port, run = forwarder(setting)
+        with port:
+            for _ in range(MEMORY_SAMPLES):
+                run(rounds)
+                samples.append((process.memory_info().rss / 1024, sys.getallocatedblocks()))
+        resident, blocks = ([value - column[0] for value in column] for column in zip(*samples, strict=True))
+        for number, growth in enumerate(resident, 1):
+            report.add("growth", "KiB", name, round(number * rounds * BATCH / 1e6, 1), growth)
+        # The samples themselves are a few objects, and may touch a new page.
+        report.at_most(f"{name}, KiB of growth", max(resident), 256)
+        report.at_most(f"{name}, more Python objects", max(blocks), 10 * MEMORY_SAMPLES)
+    return report
+
+
+def _with_times(repeats: int) -> str:
+    return f"{COUNTING}; times are the median (least to most) of {repeats} runs"
