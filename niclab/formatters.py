@@ -8,6 +8,7 @@ SHOWN = [
     "pydriver.declarations.Value",
     "pydriver.device.Device",
     "pydriver.diagnosis.findings.Diagnosis",
+    "pydriver.ixgbe.rings.Ring",
     "pydriver.nic.Nic",
     "pydriver.pool.Packet",
     "pydriver.registers.Registers",

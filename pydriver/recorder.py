@@ -88,7 +88,8 @@ class _Recorder:
         with suppress(DriverError):  # a card that a student has just broken is traced all the same
             card = cards.identify(device.name, device.id)
             placements += card.registers(device)
-            decoding = pci.Command.IO_SPACE | pci.Command.MEMORY_SPACE
+            has_io = any(bar.is_io for bar in device.bars.values())
+            decoding = pci.Command.MEMORY_SPACE | (pci.Command.IO_SPACE if has_io else 0)
             if device.header["command"].peek() & decoding == decoding:
                 placements += card.rings(device)
         for each in placements:

@@ -21,7 +21,7 @@ class Handle:
         self.placement = placement
         self._regs = regs
         self._region = device.region(placement.space)
-        self._device = device
+        self.device = device
         self._accesses = [(placement.offset + offset, width) for offset, width in register.accesses]
         self._last_written = 0
 
@@ -35,7 +35,7 @@ class Handle:
         register = self.register
         if register.access is Access.WO:
             raise AccessError(f"{register.name} is write-only, so there is nothing to read")
-        if register.access.read_has_effect and self._device.read_only:
+        if register.access.read_has_effect and self.device.read_only:
             effect = "clears it" if register.access is Access.RC else "has an effect"
             raise AccessError(f"reading {register.name} {effect}, and only the port's owner may do that")
         bank = self._regs[register.banked_by]._last_written if register.banked_by else 0
@@ -54,7 +54,7 @@ class Handle:
         if bank is None or bank == selected or selector is None:
             return self._join([self._region.peek(*access) for access in self._accesses], selected)
         parts = [
-            self._device.peek_banked(self._region, access, selector._accesses[0], bank)
+            self.device.peek_banked(self._region, access, selector._accesses[0], bank)
             for access in self._accesses
         ]
         return self._join(parts, bank)

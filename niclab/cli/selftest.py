@@ -9,7 +9,7 @@ import typer
 import niclab
 from niclab import files
 from niclab.cli import options, output
-from pydriver import PortError
+from pydriver import PortError, UnsupportedError
 
 commands = typer.Typer()
 
@@ -19,12 +19,15 @@ def selftest(
     ports: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PORT PORT]", help="Names or PCI addresses. Default: the first cable's ends."
+            metavar="[PORT [PORT]]", help="Names or PCI addresses. Default: the first cable's ends."
         ),
     ] = None,
     driver: options.Driver = "python",
     nic: options.Nic = None,
     platform: options.Platform = None,
+    loopback: Annotated[
+        bool, typer.Option("--loopback", help="Test one port of an 82599 against itself, with no cable.")
+    ] = False,
     long: Annotated[
         bool, typer.Option("--long", help="Add the checks that take minutes in a slow VM.")
     ] = False,
@@ -33,21 +36,32 @@ def selftest(
     ] = Path("niclab-selftest.json"),
     as_json: options.Json = False,
 ) -> None:
-    """Run the conformance suite on two ports that are cabled to each other, and write a report."""
-    from niclab.conformance import CHECKS, DRIVERS, Cable, Result, make_report, run_check
+    """Run the conformance suite on two ports that are cabled to each other, and write a report.
+
+    An 82599 whose cable's other end is not known is tested against itself, through loopback in its MAC.
+    """
+    from niclab.conformance import CHECKS, DRIVERS, EXTRA_CHECKS, Cable, Result, make_report, run_check
+    from niclab.conformance.report import describe
 
     if path.is_dir() or not path.parent.is_dir():
         raise typer.BadParameter(f"{path} must be a file in a folder that exists.", param_hint="--report")
     with niclab.connect(nic=nic, platform=platform) as lab:
-        names = _two_ends(lab, ports or [])
-        with Cable(
-            lab, names, DRIVERS[driver]
-        ) as cable:  # a port that cannot be had is an error, not a result
-            cable.open_end(0)
-            cable.open_end(1)
-        output.say(f"selftest: {' and '.join(names)} on {lab.platform.name}, with the {driver} driver")
+        names = _ends(lab, ports or [], loopback)
+        with Cable(lab, names, DRIVERS[driver]) as cable:  # a port that cannot be had is an error, no result
+            try:
+                ends = [cable.open_end(index) for index in range(len(set(names)))]
+            except UnsupportedError:
+                raise PortError(
+                    f"{names[0]} cannot loop its frames back, so the suite needs both ends of a cable in "
+                    "this machine: name two ports"
+                ) from None
+            extras = [c for c in EXTRA_CHECKS.values() if all(c.needs and e.supports(c.needs) for e in ends)]
+        what = f"{names[0]} in loopback" if cable.looped else " and ".join(names)
+        output.say(f"selftest: {what} on {lab.platform.name}, with the {driver} driver")
+        if any(describe(lab, name)["untried"] for name in names):
+            output.say("selftest: the drivers have never run on an X540 or X550, not even on a model of one")
         results: list[Result] = []
-        for check in CHECKS.values():
+        for check in (*CHECKS.values(), *extras):
             if results and results[0].status == "failed":  # every other would wait for a frame in vain
                 result = Result(check.name, check.claim, "skipped", "the first check failed")
             elif check.long and not long:
@@ -71,12 +85,17 @@ def selftest(
         raise typer.Exit(1)
 
 
-def _two_ends(lab: niclab.Lab, names: list[str]) -> tuple[str, str]:
-    if len(names) > 2:
-        raise typer.BadParameter("name the two ends of one cable.")
-    names = names or [port.name for port in lab.ports.values() if port.peer][:1]
+def _ends(lab: niclab.Lab, names: list[str], loopback: bool) -> tuple[str, str]:
+    """The two ends of a cable, or one port twice."""
+    if len(names) > (1 if loopback else 2):
+        raise typer.BadParameter(
+            "name one port for --loopback." if loopback else "name the two ends of one cable."
+        )
+    names = names or [port.name for port in lab.ports.values() if port.peer][:1] or list(lab.ports)[:1]
     ports = [lab.platform.port(name) for name in names]
-    if len(ports) == 1 and ports[0].peer:
+    if len(ports) == 1:
+        if loopback or not ports[0].peer:
+            return ports[0].name, ports[0].name
         ports.append(lab.platform.port(ports[0].peer))
     if len(ports) < 2 or ports[0].address == ports[1].address:
         raise PortError("the suite needs both ends of a cable in this machine: name two ports")

@@ -29,7 +29,7 @@ class CheckFailedError(Exception):
 
 
 class NotApplicableError(Exception):
-    """The platform lacks what the check is about."""
+    """The platform or the cable lacks what the check is about."""
 
 
 def expect(condition: object, otherwise: str) -> None:
@@ -42,20 +42,31 @@ def pool_available(end: End) -> int:
 
 
 class Cable:
-    """Use it in a `with` block, which closes every end that was opened."""
+    """Use it in a `with` block, which closes every end that was opened.
+
+    If both names are the same, that port is its own far end, through loopback.
+    """
 
     def __init__(self, lab: Lab, names: tuple[str, str], driver: Driver, patience: float = PATIENCE) -> None:
         self.lab, self.names, self.patience = lab, names, patience
+        self.looped = names[0] == names[1]
         self._driver = driver
         self._ends = ExitStack()
 
-    def open_end(self, index: int, ring_size: int | None = None, mode: Mode = "poll") -> End:
-        end = self._driver(self.lab, self.names[index], ring_size=ring_size, mode=mode)
+    def need_two_ports(self) -> None:
+        if self.looped:
+            raise NotApplicableError("it needs two ports and a cable")
+
+    def open_end(self, index: int, ring_size: int | None = None, mode: Mode = "poll", queues: int = 1) -> End:
+        end = self._driver(self.lab, self.names[index], ring_size=ring_size, mode=mode, queues=queues)
         self._ends.callback(end.close)
+        if self.looped:
+            end.loopback = True
         return end
 
-    def open(self, ring_size: int | None = None, mode: Mode = "poll") -> tuple[End, End]:
-        a, b = self.open_end(0, ring_size, mode), self.open_end(1, ring_size, mode)
+    def open(self, ring_size: int | None = None, mode: Mode = "poll", queues: int = 1) -> tuple[End, End]:
+        a = self.open_end(0, ring_size, mode, queues)
+        b = a if self.looped else self.open_end(1, ring_size, mode, queues)
         for end in (a, b):
             end.wait_for_link()
         self.clear(a, b)

@@ -15,7 +15,7 @@ from niclab.conformance.cable import (
     expect,
     pool_available,
 )
-from pydriver import ClosedError, DeviceTimeoutError, FrameError, PortBusyError
+from pydriver import ClosedError, DeviceTimeoutError, Extra, FrameError, PortBusyError, UnsupportedError
 from pydriver.deadline import poll_until
 from pydriver.nic import Mode
 
@@ -28,7 +28,8 @@ class Check:
     name: str
     claim: str
     run: Callable[[Cable], None]
-    long: bool  # it takes minutes in an emulated VM
+    long: bool = False  # it takes minutes in an emulated VM
+    needs: Extra | None = None
 
 
 CHECKS: dict[str, Check] = {}
@@ -62,7 +63,7 @@ def link(cable: Cable) -> None:
         expect(end.link_up, f"the link of {end.name} went down again")
         first = int(end.mac[:2], 16)
         expect(not first & 1 and end.mac != "00:00:00:00:00:00", f"{end.name} has the address {end.mac}")
-    expect(a.mac != b.mac, f"both cards have the address {a.mac}")
+    expect(a is b or a.mac != b.mac, f"both cards have the address {a.mac}")
 
 
 @check()
@@ -209,6 +210,7 @@ def overflow(cable: Cable) -> None:
 @check()
 def reopening(cable: Cable) -> None:
     """A closed far end holds nobody back, a closed port raises, and a port that is opened again works."""
+    cable.need_two_ports()
     a, b = cable.open(ring_size=SMALL_RING)
     b.close()
     expect_error(ClosedError, lambda: b.receive(0), "receiving on a closed port")
@@ -230,9 +232,31 @@ def one_owner(cable: Cable) -> None:
     cable.carry(a, b, [frame(1)])
 
 
+@check()
+def lacking_extras(cable: Cable) -> None:
+    """What a card cannot do is refused with an error, and never ignored."""
+    a, _ = cable.open()
+    attempts: dict[Extra, Callable[[], object]] = {
+        Extra.DETAILS: a.rx_detailed,
+        Extra.RATE_LIMIT: lambda: setattr(a, "rate_limit", 1e8),
+        Extra.CLOCK: lambda: a.clock,
+        Extra.COUNTERS: a.counters,
+        Extra.RSS: lambda: a.rss,
+        Extra.THROTTLE: lambda: setattr(a, "interrupt_gap", 1e-4),
+        Extra.LOOPBACK: lambda: setattr(a, "loopback", True),
+    }
+    for extra, attempt in attempts.items():
+        if not a.supports(extra):
+            expect_error(UnsupportedError, attempt, f"asking a card to {extra.value}")
+    if not a.supports(Extra.RSS):
+        a.close()
+        expect_error(UnsupportedError, lambda: cable.open_end(0, queues=2), "opening two queues")
+
+
 def _wakes_up(cable: Cable, mode: Mode) -> None:
     if cable.lab.platform.name == "sysfs":
         raise NotApplicableError("the sysfs platform has no interrupts")
+    cable.need_two_ports()  # for two threads
     a, b = cable.open(mode=mode)
     before = b.stats.interrupts
     with ThreadPoolExecutor(1) as sleeper:

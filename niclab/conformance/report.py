@@ -11,6 +11,7 @@ from typing import Any, Literal
 from niclab.conformance.cable import Cable, CheckFailedError, NotApplicableError
 from niclab.conformance.checks import Check
 from niclab.lab import Lab
+from pydriver import cards
 from pydriver.platforms.linux import LinuxPlatform, PciFunction
 
 FORMAT, VERSION = "niclab-selftest", 1
@@ -52,17 +53,25 @@ def make_report(lab: Lab, names: Sequence[str], driver: str, results: Sequence[R
         "machine": f"{system.sysname} {system.release} {system.machine}",
         "platform": lab.platform.name,
         "driver": driver,
-        "ports": [_describe(lab, name) for name in names],
+        "ports": [describe(lab, name) for name in dict.fromkeys(names)],
+        "loopback": len(set(names)) == 1,
         "passed": all(result.status != "failed" for result in results),
         "checks": [asdict(result) for result in results],
     }
 
 
-def _describe(lab: Lab, name: str) -> dict[str, str]:
+def describe(lab: Lab, name: str) -> dict[str, Any]:
     port = lab.platform.port(name)
     if isinstance(lab.platform, LinuxPlatform):
         vendor, model = PciFunction(port).id
     else:
         with lab.watch(name) as device:
             vendor, model = device.id
-    return {"name": name, "address": port.address, "id": f"{vendor:04x}:{model:04x}"}
+    card = cards.identify(name, (vendor, model))
+    return {
+        "name": name,
+        "address": port.address,
+        "id": f"{vendor:04x}:{model:04x}",
+        "card": card.name,
+        "untried": card.untried,
+    }

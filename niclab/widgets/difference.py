@@ -39,6 +39,13 @@ class _Item(NamedTuple):
     detail: tuple[int | None, int | None]  # what is then compared: slot and value
 
 
+class _Start(NamedTuple):
+    """Where a queue's index, or its tail, stood when the trace began."""
+
+    at: int = 0
+    period: int = INDEX_MASK + 1
+
+
 def compare(mine: Trace, reference: Trace) -> list[Pair]:
     ours, theirs = _items(mine), _items(reference)
     pairs = []
@@ -54,19 +61,26 @@ def compare(mine: Trace, reference: Trace) -> list[Pair]:
     return pairs
 
 
-def _starting_indices(trace: Trace) -> dict[tuple[str, str], int]:
-    starts: dict[tuple[str, str], int] = {}
-    for event in trace.events:
-        if event.kind == "layout" and event.shape == "virtio.avail":
-            with suppress(ValueError):
-                index = int.from_bytes(bytes.fromhex(event.data[4:8]), "little")
-                starts.setdefault((event.port, event.name.split(".")[0]), index)
+def _starting_indices(trace: Trace) -> dict[tuple[str, str], _Start]:
+    starts: dict[tuple[str, str], _Start] = {}
+    sizes: dict[tuple[str, str], int] = {}
+    for event in (each for each in trace.events if each.kind == "layout"):
+        queue = event.port, event.name.split(".")[0]
+        with suppress(ValueError):
+            if event.shape == "virtio.avail":
+                starts.setdefault(queue, _Start(int.from_bytes(bytes.fromhex(event.data[4:8]), "little")))
+            elif event.name.endswith(".desc"):
+                sizes[queue] = event.count
+            elif event.name.endswith(".tail") and sizes.get(queue):
+                starts.setdefault(
+                    queue, _Start(int.from_bytes(bytes.fromhex(event.data), "little"), sizes[queue])
+                )
     return starts
 
 
 def _items(trace: Trace) -> list[_Item]:
     starts = _starting_indices(trace)
-    known: dict[tuple[str, str, str], tuple[str, int | None, int | None, bool]] = {}
+    known: dict[tuple[str, str, str], tuple[str, int | None, _Start | None, bool]] = {}
     items: list[_Item] = []
     for at, step in enumerate(trace):
         key = step.port, step.event.kind, step.target
@@ -75,7 +89,7 @@ def _items(trace: Trace) -> list[_Item]:
         action, slot, origin, arbitrary = known[key]
         value = None if arbitrary else step.event.value
         if value is not None and origin is not None:
-            value = (value - origin) & INDEX_MASK
+            value = (value - origin.at) % origin.period
         if (
             items
             and step.event.kind == "read"
@@ -97,18 +111,20 @@ def _items(trace: Trace) -> list[_Item]:
     return [item for run in runs for item in sorted(run, key=lambda each: trace[each.at].event.offset)]
 
 
-def _describe(step: Step, starts: dict[tuple[str, str], int]) -> tuple[str, int | None, int | None, bool]:
+def _describe(
+    step: Step, starts: dict[tuple[str, str], _Start]
+) -> tuple[str, int | None, _Start | None, bool]:
     """The action, its slot counted from the start, its index's start, and whether any value will do."""
     kind, register, placement = step.event.kind, step.register, step.placement
     if register is None or placement is None:
         in_memory = step.event.space == "dma"
         return f"{kind} {'dma' if in_memory else step.target}", None, None, in_memory
-    start = starts.get((step.port, placement.name.split(".")[0]), 0)
+    start = starts.get((step.port, placement.name.split(".")[0]), _Start())
     slot = _SLOT.search(step.target) if placement.name.endswith("avail.ring") else None
     return (
         f"{kind} {_SLOT.sub('[]', step.target)}",
-        (int(slot[1]) - start) % placement.count if slot else None,
-        start if register.name == "idx" else None,
+        (int(slot[1]) - start.at) % placement.count if slot else None,
+        start if register.name in ("idx", "tail") else None,
         bool(_ARBITRARY.fullmatch(register.name) or _ADDRESS.search(register.doc)),
     )
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from functools import singledispatch
+from typing import Any
 
 from niclab.widgets import bits, dials, packets, parts, steps
 from niclab.widgets.diagnosis import draw_findings
-from niclab.widgets.queues import read_queue
+from niclab.widgets.queues import UnreadableError, queue_names, read_queue
 from niclab.widgets.subject import Subject
 from niclab.widgets.tree import Child, Node, h, to_html
 from pydriver import Device, DriverError, Nic, Packet, Trace
 from pydriver.declarations import Placement, Struct, Value
 from pydriver.diagnosis import Diagnosis
+from pydriver.ixgbe.rings import Ring
 from pydriver.registers import Registers
 from pydriver.virtio.queue import Virtqueue
 
@@ -23,7 +25,7 @@ def html(thing: object) -> str | None:
     """None for what is closed or freed, whose `repr` says so."""
     try:
         node, styles = _draw(thing)
-    except DriverError:
+    except (DriverError, UnreadableError):
         return None
     return to_html(node, *styles)
 
@@ -64,7 +66,7 @@ def _members(rows: list[Node]) -> Node:
 @_draw.register
 def _registers(regs: Registers) -> Picture:
     rows = []
-    for handle in regs:
+    for handle in (each for each in regs if not each.register.index):  # of an array, the first
         register = handle.register
         shown: Child = h("span.dim", f"{register.access.value}: not read")
         if register.access.safe_to_look_at:
@@ -100,6 +102,17 @@ def _queue(queue: Virtqueue[object]) -> Picture:
     return parts.frame(
         f"{queue.name} queue", f"{queue.size:,} slots", dials.draw_queue(copy, dials.Focus())
     ), ("rings",)
+
+
+@_draw.register(Ring)
+def _ring(ring: Ring[Any]) -> Picture:
+    subject = Subject(ring.doorbell.device)
+    placements = subject.rings()
+    if ring.name not in queue_names(placements):
+        return parts.frame(f"{ring.name} ring", "", parts.note("The card is not running this queue.")), ()
+    copy = read_queue(ring.name, placements, subject.read, ring.clean)
+    picture = dials.draw_queue(copy, dials.Focus())
+    return parts.frame(f"{ring.name} ring", f"{ring.size:,} slots", picture), ("rings",)
 
 
 @_draw.register

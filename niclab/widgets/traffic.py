@@ -19,6 +19,7 @@ from niclab.widgets.queues import SplitQueue, UnreadableError, queue_names, read
 from niclab.widgets.subject import Subject
 from niclab.widgets.tree import Child, Node, h
 from pydriver import Nic, PortError
+from pydriver.ixgbe import family
 from pydriver.nic import BATCH
 from pydriver.virtio.queue import INDEX_MASK
 
@@ -62,6 +63,7 @@ class Traffic(Widget):
         self._meter = Meter(self._nics)
         self._sampled_at = time.monotonic()
         self._counts: dict[str, int] = {}
+        self._counted: dict[str, int] = {}  # what the cards' own counters held at the last sample
         self._history: deque[tuple[float, dict[str, float]]] = deque(
             maxlen=int(SHOWN_SECONDS / SHORTEST_SAMPLE)
         )
@@ -176,6 +178,11 @@ class Traffic(Widget):
             moved = (index - self._counts.setdefault(name, index)) & INDEX_MASK
             self._counts[name] += moved
             rates[name] = moved / seconds
+        for name, count in self._card_counts().items():
+            last, self._counted[name] = self._counted.get(name, count), count
+            moved = count - last if count >= last else count  # its owner has read it, and so cleared it
+            self._counts[name] = self._counts.get(name, 0) + moved
+            rates[name] = moved / seconds
         before, self._doorbells = self._doorbells, self._doorbell_counts()
         self._per_doorbell = {
             name: (frames - before[name][0]) / (rung - before[name][1])
@@ -196,6 +203,17 @@ class Traffic(Widget):
                     if isinstance(queue, SplitQueue) and name != "control":
                         indices[f"{subject.device.name} {name}"] = queue.returned
         return indices
+
+    def _card_counts(self) -> dict[str, int]:
+        """An 82599 counts in registers that a read clears. Only the model lets a watcher look anyway."""
+        return {
+            f"{each.device.name} {way}": each.device.bar(0).peek(each.regs[counter].offset, 4)
+            for each in self._bare
+            if each.device.id in family.IDS
+            and each.device.platform.name == "embedded"
+            and not each.device.closed
+            for way, counter in (("rx", "qprc"), ("tx", "gptc"))
+        }
 
     # Drawing
 
@@ -235,9 +253,7 @@ class Traffic(Widget):
             h("div.row.tiles", self._tiles(rates)),
             self._chart(),
             self._table(rates),
-            parts.note("Counted from used.idx, so right only below 65,536 buffers a sample.")
-            if self._bare
-            else None,
+            [parts.note(text) for text in dict.fromkeys(map(_how_counted, self._bare))],
         ]
 
     def _controls(self) -> Child:
@@ -358,3 +374,11 @@ def _parse_rate(text: str) -> units.Rate | None:
 def _stop(app: App) -> None:
     with suppress(Exception):  # the error that ended it, which the widget shows
         app.stop()
+
+
+def _how_counted(subject: Subject) -> str:
+    if subject.device.id not in family.IDS:
+        return "Counted from used.idx, so right only below 65,536 buffers a sample."
+    if subject.device.platform.name == "embedded":
+        return "Counted by the card, so too low for a sample in which its owner reads the counters."
+    return "Reading an 82599's counters would take them from its owner: give this widget the NIC or the app."

@@ -163,6 +163,15 @@ def _mistakes(snapshot: Snapshot, card: IxgbeState, ring: Ring) -> Iterator[Find
             "Give each ring a block of DMA memory of its own.",
             "dbal",
         )
+    if ring.srrctl is not None and not 1 <= ring.srrctl.BSIZEPACKET <= 16:
+        yield Finding(
+            "bad-buffer-size",
+            f"The size of the buffers of {ring.name} is impossible.",
+            f"{ring.srrctl!r}.",
+            datasheet("8.2.3.8.7"),
+            "BSIZEPACKET counts KiB, from 1 to 16. Keep it when you set other fields.",
+            f"srrctl[{ring.index}]",
+        )
     if not ring.enabled:
         yield finding(
             "queue-not-enabled",
@@ -174,7 +183,7 @@ def _mistakes(snapshot: Snapshot, card: IxgbeState, ring: Ring) -> Iterator[Find
     if not ring.reachable:
         what = f"{ring.register('dbal')} and {ring.register('dbah')}"
         yield _bad_address(snapshot, what, ring.base, ring.length, section, register=ring.register("dbal"))
-    for other in card.rings[: card.rings.index(ring)]:
+    for other in (each for each in card.rings if each is not ring):
         if other.enabled and other.base < ring.base + ring.length and ring.base < other.base + other.length:
             yield finding(
                 "rings-overlap",
@@ -218,15 +227,6 @@ def _rx_descriptors(snapshot: Snapshot, ring: Ring) -> Iterator[Finding]:
             f"{srrctl!r}. With DESCTYPE at {srrctl.DESCTYPE}, it writes DD and the length to other places.",
             datasheet("7.1.6"),
             "Set DESCTYPE to 1 before you enable the queue, unless you mean to use another layout.",
-            register,
-        )
-    if not 1 <= srrctl.BSIZEPACKET <= 16:
-        yield Finding(
-            "bad-buffer-size",
-            f"The size of the buffers of {ring.name} is impossible.",
-            f"{srrctl!r}.",
-            datasheet("8.2.3.8.7"),
-            "BSIZEPACKET counts KiB, from 1 to 16. Keep it when you set other fields.",
             register,
         )
     for number in ring.owned if ring.slots else ():

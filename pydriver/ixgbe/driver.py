@@ -210,6 +210,7 @@ class Adapter:
         return Clock(self.device, self.link.speed)
 
     def new_ring(self, name: str, kind: type[Any], size: int, tail: str) -> Ring[Any]:
+        self.device.doorbell(0, self.regs[tail].offset)  # from now on, a write to it is a plain store
         memory = self.device.platform.dma.alloc(size * DESCRIPTOR_SIZE)
         self._rings.append(Ring(name, kind, memory, self.regs[tail]))
         return self._rings[-1]

@@ -1,5 +1,7 @@
 """The link: bringing it up (4.6.4), its speed, and loopback inside the MAC."""
 
+import time
+
 from pydriver.device import Device
 from pydriver.ixgbe.family import IDS_82599, IDS_SFP, IDS_X550
 from pydriver.ixgbe.registers import Autoc, Esdp, Hlreg0
@@ -49,4 +51,5 @@ class Link:
             regs.hlreg0 &= ~Hlreg0.LPBK
             regs.autoc = self._autoc_for_cable | Autoc.RESTART_AN
         regs["status"].read()
+        time.sleep(0.05)  # until then, links may still show the old link
         self.loopback = bool(on)

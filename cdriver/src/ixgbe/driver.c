@@ -4,7 +4,6 @@
  */
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "../deadline.h"
 #include "../platform.h"
@@ -29,12 +28,6 @@ static bool poll_for(const struct caller *caller, struct reg reg, uint32_t mask,
         if (reg.region->device->fault.kind || !keep_waiting(&deadline))
             return false;
     return true;
-}
-
-static void pause_for(long milliseconds) {
-    struct timespec left = {.tv_nsec = milliseconds * 1000000};
-    while (nanosleep(&left, &left) < 0) /* a signal must not cut it short */
-        continue;
 }
 
 /* Initialisation */

@@ -1,6 +1,8 @@
 /* What the files of the 82599 driver share. Read driver.c first; each extra has a file of its own. */
 #pragma once
 
+#include <time.h>
+
 #include "../nic.h"
 #include "../primitives.h"
 #include "registers.h"
@@ -61,6 +63,12 @@ struct adapter {
 /* The queue behind a public call, or NULL with the error set. No other card has any extra. */
 static inline struct ixgbe *ixgbe_for(struct niclab_nic *nic, enum niclab_extra extra) {
     return niclab_require(nic, extra) < 0 ? NULL : (struct ixgbe *)nic;
+}
+
+static inline void pause_for(long milliseconds) {
+    struct timespec left = {.tv_nsec = milliseconds * 1000000};
+    while (nanosleep(&left, &left) < 0) /* a signal must not cut it short */
+        continue;
 }
 
 /* Round a number that is not negative, without the maths library. */

@@ -54,6 +54,7 @@ int niclab_set_loopback(struct niclab_nic *nic, bool on) {
         set(adapter, AUTOC, adapter->autoc_for_cable | AUTOC_RESTART_AN);
     }
     flush_writes(adapter);
+    pause_for(50); /* until then, LINKS may still show the old link */
     adapter->loopback = on;
     return niclab_check_alive(nic);
 }
