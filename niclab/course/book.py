@@ -25,6 +25,13 @@ class Change(NamedTuple):
     after: str
 
 
+class Earlier(NamedTuple):
+    """What the last run had for a student and a lab."""
+
+    shown: str
+    handin: str | None
+
+
 @dataclass
 class Book:
     course: Course
@@ -66,12 +73,13 @@ class Book:
         return bool(grades) and all(grade and grade.status != Status.HELD for grade in grades)
 
     def as_json(self) -> dict[str, Any]:
+        gone = {(who, each.lab): each.path for each in self.problems if each.gone for who in each.students}
         students = [
             {
                 "id": student.id,
                 "name": student.name,
                 "total": self.totals[student],
-                "labs": {lab: _grade_as_json(grade) for lab, grade in row.items()},
+                "labs": {lab: _grade_as_json(grade, gone.get((student, lab))) for lab, grade in row.items()},
             }
             for student, row in self.rows.items()
         ]
@@ -84,11 +92,11 @@ class Book:
             "changes": [change._asdict() for change in self.changes],
         }
 
-    def compare(self, before: dict[tuple[str, str], str]) -> None:
+    def compare(self, before: dict[tuple[str, str], Earlier]) -> None:
         now = {(grade.student.id, grade.lab): grade.shown for grade in self.grades}
         self.changes = [
             Change(*key, shown, now.get(key, "gone"))
-            for key, shown in before.items()
+            for key, (shown, _) in before.items()
             if now.get(key) != shown
         ]
 
@@ -97,24 +105,26 @@ class Book:
             draft.write_text(json.dumps(self.as_json(), indent=1) + "\n")
 
 
-def _grade_as_json(grade: Grade) -> dict[str, Any]:
+def _grade_as_json(grade: Grade, gone: str | None) -> dict[str, Any]:
     return {
         "status": grade.status,
         "score": grade.score,
         "notes": grade.notes,
-        "handin": grade.attempt and grade.attempt.path,
+        "handin": grade.attempt.path if grade.attempt else gone,
         "result": grade.marked and grade.marked.result.as_json(),
     }
 
 
-def saved_scores(folder: Path) -> dict[tuple[str, str], str]:
-    """What the last run showed for each student and lab."""
+def last_run(folder: Path) -> dict[tuple[str, str], Earlier]:
+    """By the student's id and the lab."""
     path = folder / FILE_NAME
     try:
         saved = json.loads(path.read_bytes())
         if saved["version"] <= VERSION:
             return {
-                (student["id"], lab): grade["status"] if grade["score"] is None else f"{grade['score']:g}"
+                (student["id"], lab): Earlier(
+                    grade["status"] if grade["score"] is None else f"{grade['score']:g}", grade["handin"]
+                )
                 for student in saved["students"]
                 for lab, grade in student["labs"].items()
             }

@@ -53,6 +53,7 @@ class Problem:
     text: str
     students: frozenset[Student] = frozenset()  # none: it could be anybody's
     lab: str = ""  # none: it could be for any
+    gone: bool = False  # an earlier run had a hand-in at this path
 
 
 @dataclass
@@ -153,8 +154,7 @@ class _Collector:
 
     def _rulings(self, parts: Parts) -> list[Ruling]:
         """Those for this path and the folders around it, the innermost first."""
-        path = "/".join(parts) + "/"
-        found = [each for each in self._course.rulings if path.startswith(each.path + "/")]
+        found = [each for each in self._course.rulings if each.covers("/".join(parts))]
         self._used.update(found)
         return sorted(found, key=lambda each: -len(each.path))
 

@@ -81,6 +81,9 @@ class Ruling:
     time: datetime | None = None
     ignore: bool = False
 
+    def covers(self, path: str) -> bool:
+        return f"{path}/".startswith(f"{self.path}/")
+
 
 @dataclass(frozen=True)
 class Course:

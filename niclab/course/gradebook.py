@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import itertools
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +11,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from niclab.course import batch, exports, reports
-from niclab.course.book import Book, saved_scores
-from niclab.course.collect import Attempt, collect
+from niclab.course.book import Book, Earlier, last_run
+from niclab.course.collect import Attempt, Collection, Problem, collect
 from niclab.course.coursefile import Course
 from niclab.course.marking import Job
 from niclab.course.policy import Policy, max_score
-from niclab.course.roster import read_roster
+from niclab.course.roster import Student, read_roster
 from niclab.course.sandbox import Bubblewrap, Sandbox
 from niclab.grading.catalogue import LabError, find_lab
 from niclab.labd.launch import find_qemu
@@ -53,7 +54,7 @@ def run(
     labs = {name: max_score(assignment) for name, assignment in course.labs.items() if name in named}
     keys = [batch.key_of(job(attempt)) for attempt in found.attempts]
     with _own_folder(out), tempfile.TemporaryDirectory(prefix="niclab-gradebook-") as scratch:
-        before, saved = saved_scores(out), batch.Saved(out / SAVED)
+        before, saved = last_run(out), batch.Saved(out / SAVED)
         results = {} if regrade else {key: marked for key in keys if (marked := saved.get(key))}
         jobs = {key: job(each) for key, each in zip(keys, found.attempts, strict=True) if key not in results}
         if jobs:
@@ -70,6 +71,7 @@ def run(
         seen = {student for each in found.attempts for student in each.students}
         seen |= {student for each in found.problems for student in each.students}
         students = roster.students if roster else sorted(seen | policy.overridden, key=lambda each: each.id)
+        found.problems += list(_vanished(before, found, students, list(labs), course))
         tried = [(attempt, results[key]) for attempt, key in zip(found.attempts, keys, strict=True)]
         rows = policy.grades(students, list(labs), tried, found.problems)
         totals = {student: policy.total(row.values()) for student, row in rows.items()}
@@ -79,6 +81,25 @@ def run(
         reports.write_all(book, out)
         book.save(out)  # last, so that a run that is cut short lists the same changes again
     return book
+
+
+def _vanished(
+    before: dict[tuple[str, str], Earlier],
+    found: Collection,
+    students: list[Student],
+    labs: list[str],
+    course: Course,
+) -> Iterator[Problem]:
+    """A run on some of the hand-ins, such as one late arrival, must not turn the others into zeros."""
+    present = {(student, each.lab) for each in found.attempts for student in each.students}
+    paths = {each.path for each in found.attempts} | {each.path for each in found.problems}
+    for student, lab in itertools.product(students, labs):
+        path = before.get((student.id, lab), Earlier("", None)).handin
+        if not path or path in paths or (student, lab) in present:
+            continue
+        if not any(each.ignore and each.covers(path) for each in course.rulings):
+            text = "the last run had this hand-in, and it is gone. Put it back, or `ignore` it"
+            yield Problem(path, text, frozenset([student]), lab, gone=True)
 
 
 @contextmanager

@@ -75,11 +75,11 @@ def settle(paths: dict[Parts, list[Label]]) -> dict[Parts, Label]:
                 others[parts[: outer.depth]].add(inner.students or inner.text)
     settled = {}
     for parts, labels in paths.items():
-        label, *inner = [each for each in labels if len(others[parts[: each.depth]]) < 2] or [Label()]
-        if inner and inner[0].students and not inner[0].students & label.students:
-            label = replace(label, students=label.students | inner[0].students)  # it will be listed
-        elif inner and inner[0].system:
-            label = inner[0]
+        label, *below = [each for each in labels if len(others[parts[: each.depth]]) < 2] or [Label()]
+        if below and below[0].students and not below[0].students & label.students:
+            label = replace(label, students=label.students | below[0].students)  # it will be listed
+        elif below and below[0].system:
+            label = below[0]
         settled[parts] = label
     return settled
 

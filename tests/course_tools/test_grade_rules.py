@@ -1,5 +1,6 @@
 """The course's rules and the exported tables. Here an answer's last line says what it scores."""
 
+import json
 import os
 import re
 from datetime import datetime
@@ -125,6 +126,13 @@ def test_nobody_gets_a_zero_while_a_hand_in_might_be_theirs(run):
     assert (shown(book, WEI), shown(book, OMAR)) == ("5", "0")
 
 
+def test_a_hand_in_that_has_gone_since_the_last_run_is_no_zero(run, tmp_path):
+    run({"a.zip": at("01 12:00"), "b.zip": at("01 12:00", student=WEI)})
+    (tmp_path / "handins/a.zip").unlink()
+    assert [shown(run({})) for _ in range(2)] == ["held", "held"]
+    assert shown(run({}, f"{DUE}handins: [{{path: a.zip, ignore: yes}}]")) == "0"
+
+
 def test_neither_a_fault_nor_a_refusal_nor_time_that_is_left_is_a_zero(run):
     book = run({"a.zip": at("01 12:00", 99), f"{WEI}.zip": b"PK"}, DUE.replace("2020", "2999"))
     assert [shown(book, each) for each in (ZOE, WEI, OMAR)] == ["held", "held", "not due"]
@@ -178,6 +186,6 @@ def test_it_writes_only_into_a_folder_of_its_own_and_version(run, tmp_path):
     lay(tmp_path, {"grades/.results/lock": "", "grades/grades.json": '{"version": 2}'})
     with pytest.raises(FormatError, match="newer niclab"):
         run({})
-    old = f'{{"version": 1, "students": [{{"id": "{ZOE}", "labs": {{"05-transmit": {{"score": 3}}}}}}]}}'
-    lay(tmp_path, {"grades/grades.json": old})
+    student = {"id": ZOE, "labs": {"05-transmit": {"status": "graded", "score": 3, "handin": "a.zip"}}}
+    lay(tmp_path, {"grades/grades.json": json.dumps({"version": 1, "students": [student]})})
     assert run({}).changes == [(ZOE, "05-transmit", "3", "20")]

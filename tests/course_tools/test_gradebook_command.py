@@ -81,8 +81,7 @@ def test_from_hand_ins_to_grades_feedback_and_a_regrade(tmp_path):
     assert "step 9 of 9" in replayed and "ZeroDivisionError" in replayed
 
     lay(tmp_path, {"my tests.py": HIDDEN.replace("points=3", "points=5")})
-    for name in ("1000004.zip", f"{OMAR}.zip"):
-        (tmp_path / "handins" / name).unlink()
+    (tmp_path / "handins/1000004.zip").unlink()
     done = run("gradebook", tmp_path / "handins", "--json")
     changes = [
         (each["student"], each["before"], each["after"]) for each in json.loads(done.stdout)["changes"]
