@@ -4,6 +4,7 @@ Each module here holds one group of commands. Every run imports them all, so wha
 is imported inside the command that needs it. Shared options are in `options`, printing in `output`.
 """
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -75,6 +76,8 @@ def _common(
 
 def main() -> None:
     """Run a command. Only a bug, such as one in a driver that is being edited, ends in a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may have letters that the locale lacks
     try:
         app(prog_name="niclab")
     except (DriverError, OSError) as error:
