@@ -12,6 +12,7 @@ compiled = [
   'pydriver/ixgbe/ixgbe_paths',
   'niclab/apps/loops',
   'niclab/measure/counting',
+  'niclab/traffic/feeding',
   'niclab/graph/link',
   'niclab/graph/engine',
   'niclab/graph/native',

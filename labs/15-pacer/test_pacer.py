@@ -31,10 +31,10 @@ def test_schedule(case):
             case.expect(time == due, f"frame {number} is due at {due}", str(time), because)
 
 
-def paced(case, times, oversleep, margin=0, max_lag=NO_LIMIT, stalls=None):
+def paced(case, times, oversleep, margin=0, max_lag=NO_LIMIT, stalls=None, lead=None):
     """Returns the host, and by how much each frame missed its time."""
     host = Host(oversleep, stalls, case.random.getrandbits(32))
-    start = host.time + case.random.randrange(200_000, 300_000)
+    start = host.time + (lead or case.random.randrange(200_000, 300_000))
     case.note(f"the clock reads {host.time}, and a sleep lasts up to {oversleep} ns longer than asked")
     case.student.pace(host, start, times, margin, max_lag)
     because = "one frame for each of the times"
@@ -81,6 +81,10 @@ def test_margin(case):
     least = times[7] - 7 * (margin + 2 * CALLS) + 150_000
     because = "only the last `margin` of a wait is for watching the clock: others could use the CPU"
     case.expect(host.asleep >= least, f"at least {least} ns asleep", str(host.asleep), because)
+    for lead in (5000, 5001):
+        case.note("now the clock will read the very nanosecond at which a frame is due, or the one before")
+        _, lateness = paced(case, [0], oversleep=margin, margin=margin, lead=lead)
+        expect_late(case, lateness, [0], 0, CALLS, "a frame is due once the clock has reached its time")
 
 
 @step(4, "recover from a stall", points=3)

@@ -24,9 +24,7 @@ class HostClock:
     name = "the host's clock"
     stepped = False
     slack = SPIN
-
-    def now(self) -> float:
-        return time.monotonic_ns()
+    now = staticmethod(time.monotonic_ns)
 
     def wait(self, nanoseconds: float) -> None:
         if nanoseconds > SPIN:

@@ -11,6 +11,7 @@ from niclab.traffic.arrivals import Arrivals, Sink
 from niclab.traffic.clocks import Clock
 from niclab.traffic.flows import Traffic
 from niclab.traffic.forwarder import TimedForwarder
+from niclab.traffic.frames import Numbers
 from niclab.traffic.histogram import Histogram
 from niclab.traffic.lanes import NOTHING, Lane
 from niclab.traffic.pacer import MAX_LAG, Pacer
@@ -75,6 +76,7 @@ class Generator(App):
         self._lanes = {queue: Lane(sender, queue, len(flows), stamps, method == "gaps") for queue in queues}
         streams = {first_stream + index: index for index, flow in enumerate(flows) if flow.numbered}
         self._arrivals = Arrivals(receiver, self._elapsed, streams, stamps, sink) if receiver else None
+        self._takes_turns = bool(receiver) or len(queues) > 1  # If not, a lane may fill its ring in one go.
         self._pacer = Pacer(clock.now)
         self._start: float | None = None
         self._sending = True
@@ -121,10 +123,12 @@ class Generator(App):
             moved |= self._in_rings != before
             if not self._in_rings:
                 self._drained = self._last_moved = self._elapsed()
-        if isinstance(self._forwarder, TimedForwarder):
-            moved |= self._forwarder.poll(self.clock.now())
-        elif self._forwarder:
-            moved |= bool(self._forwarder())
+        if forwarder := self._forwarder:
+            moved |= (
+                forwarder.poll(self.clock.now())
+                if isinstance(forwarder, TimedForwarder)
+                else bool(forwarder())
+            )
         if self._arrivals:
             moved |= self._arrivals.poll()
         if moved:
@@ -138,25 +142,32 @@ class Generator(App):
             self._cut_short = self._paced
             self._stop_sending()
             return False
-        lanes = [lane for lane in self._lanes.values() if lane.left]
-        position = self._pacer.position(min(lane.next_due for lane in lanes)) if self._punctual else 0.0
-        for lane in lanes:
-            due, until = lane.next_due, len(lane.block)
+        position = self._pacer.position(self._next_due()) if self._punctual else 0.0
+        left = 0
+        for lane in self._lanes.values():
+            due, count = lane.next_due, lane.left
             if self._punctual:
-                until = int(lane.block.due.searchsorted(position, "right")) if due <= position else 0
+                count = int(lane.block.due.searchsorted(position, "right")) - lane.handed
             elif self.clock.stepped:
-                until = min(until, lane.handed + STEPPED_DEPTH - lane.path.reclaim())
-            if self._arrivals or len(lanes) > 1:  # The others must have their turn.
-                until = min(until, lane.handed + self.batch)
-            if count := lane.send(until, self.batch, now):
+                count = STEPPED_DEPTH - lane.path.reclaim()
+            if self._takes_turns:
+                count = min(count, self._batch)
+            if count := lane.send(count, self._batch, now):
                 sent += count
-                self._late, self._last_handed = max(self._late, now - due), now
-        if not self._paced and sent:
-            self._last_handed = self._elapsed()
-        self.taken += sent
-        if not any(lane.left for lane in lanes):
+                if now - due > self._late:
+                    self._late = now - due
+            left += lane.left
+        if sent:
+            self.taken += sent
+            self._last_handed = now
+        if not left:
             self._next_block()
         return sent > 0
+
+    def _next_due(self) -> float:
+        """When the next frame should leave or, if all have been handed over, the last."""
+        waiting = [lane.next_due for lane in self._lanes.values() if lane.left]
+        return min(waiting) if waiting else self._last_due()
 
     def _next_block(self) -> None:
         block = next(self._blocks, None)
@@ -192,15 +203,14 @@ class Generator(App):
 
     def idle(self) -> None:
         now, stepped = self._elapsed(), self.clock.stepped
-        lanes = [lane for lane in self._lanes.values() if lane.left]
-        due = min((lane.next_due for lane in lanes), default=self._last_due())
+        due = self._next_due()
         if self._drained is not None:
             wait = (STEPPED_LINGER if stepped else LINGER) / 100
-        elif self._punctual and lanes and (wait := due - self._pacer.position(due)) > 0:
-            pass
+        elif self._punctual and self._sending and (early := due - self._pacer.position(due)) > 0:
+            wait = early
         else:
             # The ring is full, or is being emptied. Come back when half of what is in it has left.
-            wait = max((due - now) / 2 if self._paced else 0, POLL if lanes else POLL / 10)
+            wait = max((due - now) / 2 if self._paced else 0, POLL if self._sending else POLL / 10)
             self._check_not_stuck(now - max(self._last_moved, due if self._paced else 0))
             wait = max(wait, (now - self._last_moved) / 8 if now > due else 0)
         if self._on_their_way():
@@ -230,8 +240,8 @@ class Generator(App):
     def _last_due(self) -> float:
         return max(lane.last_due for lane in self._lanes.values())
 
-    def _sent(self) -> np.ndarray:
-        return np.sum([lane.counts()[:-1] for lane in self._lanes.values()], axis=0)  # type: ignore[no-any-return]
+    def _sent(self) -> Numbers:
+        return np.asarray(sum(lane.counts()[:-1] for lane in self._lanes.values()))
 
     def _flow_results(self) -> list[FlowResult]:
         results = []

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from niclab.apps.app import MAX_BATCH
+from niclab.traffic.feeding import Feeder
 from niclab.traffic.frames import Frames, Numbers
 from niclab.traffic.schedule import FILLER, Block
 from niclab.traffic.stamps import HardwareStamps, SoftwareStamps
@@ -16,23 +18,25 @@ class Lane:
     ) -> None:
         self.path = nic.tx_path(queue)
         self.block = NOTHING
-        self.handed = 0  # How many of the block's frames the card has been given.
-        self.last_due = 0.0  # Of the latest of those.
-        self._batch = Batch(nic.pool, 256)  # Frames from `handed` on, for which the ring had no room yet.
-        self._stamps, self._fills = stamps, fills
+        self.handed = self.left = 0  # How many of the block's frames the card has been given, and has not.
+        self.next_due = 0.0  # Of the first that it has not.
+        self._last_due = 0.0
+        self._batch = Batch(nic.pool, MAX_BATCH)
+        self._fills, self._now = fills, 0.0
+        self._timed = stamps if isinstance(stamps, SoftwareStamps) else None
+        self._probes = stamps if isinstance(stamps, HardwareStamps) else None
         self._earlier = np.zeros(flows + 1, np.int64)
+        self.begin(NOTHING)
 
     @property
-    def left(self) -> int:
-        return len(self.block) - self.handed
-
-    @property
-    def next_due(self) -> float:
-        return float(self.block.due[self.handed])
+    def last_due(self) -> float:
+        """Of the latest frame that the card has been given."""
+        return self.block.due.item(self.handed - 1) if self.handed else self._last_due
 
     def counts(self) -> Numbers:
         """The frames of each flow that the card has been given, and lastly the fillers."""
-        flows, counts = self.block.flow[: self.handed], self._earlier.copy()
+        counts = self._earlier.copy()
+        flows = self.block.flow[: self.handed]
         if len(counts) == 2 and not self._fills:
             counts[0] += len(flows)
         else:
@@ -42,38 +46,28 @@ class Lane:
     def begin(self, block: Block) -> None:
         """Go on with `block`. What is left of the one before is not sent."""
         self._batch.free()
-        self._earlier, self.block, self.handed = self.counts(), block, 0
+        self._earlier, self._last_due, self.handed, self.block = self.counts(), self.last_due, 0, block
+        self.left = len(block)
+        self.next_due = block.due.item(0) if self.left else 0.0
+        self._feeder = Feeder(self.path, self._batch, block.frames.rows, block.frames.lengths)
 
-    def send(self, until: int, batch_size: int, now: float) -> int:
-        """Hand over the block's frames up to index `until`, as far as the ring has room. Returns how many."""
-        batch, load, send = self._batch, self._batch.load, self.path.send
-        rows, lengths = self.block.frames.rows, self.block.frames.lengths
-        marks = self._fills or isinstance(self._stamps, HardwareStamps)
-        first = position = self.handed
-        position += send(batch) if batch else 0
-        # This loop is all that Python does for a batch.
-        while position < until and not batch:
-            stop = position + batch_size
-            count = load(rows, lengths, position, stop if stop < until else until)
-            if not count:  # The pool is empty until the card gives buffers back.
-                self.path.reclaim()
-                break
-            if marks:
-                self._mark(self.block[position : position + count], now)
-            position += send(batch)
-        self.handed = position
-        if position > first:
-            self.last_due = float(self.block.due[position - 1])
-            if isinstance(self._stamps, SoftwareStamps):
-                self._stamps.sent(self.block[first:position], now)
-        return position - first
+    def send(self, count: int, batch_size: int, now: float) -> int:
+        """Hand over the next `count` frames, as far as the ring has room. Returns how many."""
+        first, self._now = self.handed, now
+        mark = self._mark if self._fills or self._probes else None
+        self.handed = self._feeder.send(first, first + count, batch_size, mark)
+        if sent := self.handed - first:
+            self.left -= sent
+            if self.left:
+                self.next_due = self.block.due.item(self.handed)
+            if self._timed:
+                self._timed.sent(self.block[first : self.handed], now)
+        return sent
 
-    def _mark(self, loaded: Block, now: float) -> None:
+    def _mark(self, start: int, stop: int) -> None:
+        loaded = self.block[start:stop]
         if self._fills:
             self._batch.mark(Mark.NO_CRC, loaded.flow == FILLER)
-        if (
-            isinstance(self._stamps, HardwareStamps)
-            and (probe := self._stamps.choose(loaded, now)) is not None
-        ):
+        if self._probes and (probe := self._probes.choose(loaded, self._now)) is not None:
             self._batch[probe] = next(iter(loaded.frames[probe : probe + 1]))
             self._batch.mark(Mark.TIMESTAMP, np.arange(len(loaded)) == probe)

@@ -58,9 +58,10 @@ def _blocks_of(flow: Traffic, index: int, stream: int, line_rate: float | None, 
     # With the index, so that two flows with one seed are still independent.
     shape = flow.pattern.start(np.random.default_rng([flow.seed, 0, index]))
     indices, start = np.full(size, index, np.int16), 0.0
+    turns = np.arange(0.0 if flow.paced else size, dtype=np.float64)
     while frames := source.take(size):
         if not flow.paced:  # Times that only make the flows take turns.
-            yield Block(frames, np.arange(start, start + len(frames)), indices[: len(frames)])
+            yield Block(frames, start + turns[: len(frames)], indices[: len(frames)])
             start += len(frames)
             continue
         bits = 8e9 * wire_bytes(frames)

@@ -70,34 +70,35 @@ class Template:
     def render(self, count: int, values: Sequence[Numbers]) -> Frames:
         """`count` frames, given an array of values for each field."""
         size = len(self.frame)
-        rows = np.frombuffer(bytearray(self.frame) * count, np.uint8).reshape(count, size)
+        rows = np.full(count, np.void(self.frame)).view(np.uint8).reshape(count, size)
         frames = Frames(rows, np.full(count, size, np.uint16))
-        written: list[tuple[int, int, Numbers]] = []
+        # For each piece that was written, by how much it made the sum of the frame's 16-bit words grow.
+        growths: list[tuple[int, Numbers]] = []
         for pieces, value in zip(self._pieces, values, strict=True):
             for offset, width, shift, mask, whole in pieces:
                 bits = value if whole else (value >> shift if shift >= 0 else value << -shift) & mask
-                bits = bits.astype(np.int64, copy=False)
+                bits = bits.astype(np.uint32, copy=False)
                 column = _column(frames, offset, width)
-                column[:] = bits if mask + 1 == 1 << 8 * width else column.astype(np.int64) & ~mask | bits
-                written.append((offset, width, bits - (self._read(offset, width) & mask)))
+                column[:] = bits if mask + 1 == 1 << 8 * width else column ^ (column & mask) | bits
+                growths.append((offset, _growth(self._read(offset, width) & mask, bits, offset + width)))
         for checksum in self._checksums:
-            if changes := [change for change in written if checksum.includes(change[0])]:
+            if changes := [growth for offset, growth in growths if checksum.includes(offset)]:
                 updated = self._update(checksum, changes, frames)
                 _column(frames, checksum.offset, 2)[:] = updated
                 if any(outer.includes(checksum.offset) for outer in self._checksums if outer != checksum):
-                    written.append((checksum.offset, 2, updated - self._read(checksum.offset, 2)))
+                    growths.append((checksum.offset, _growth(self._read(checksum.offset, 2), updated, 0)))
         return frames
 
     def _read(self, offset: int, width: int) -> int:
         return int.from_bytes(self.frame[offset : offset + width])
 
-    def _update(self, checksum: Checksum, changes: list[tuple[int, int, Numbers]], frames: Frames) -> Numbers:
-        """RFC 1624: a checksum falls by as much as the words under it grew, modulo 0xffff."""
-        total: Any = self._read(checksum.offset, 2)
-        for offset, width, growth in changes:
-            # 2**16 is 1 in this arithmetic, so all that matters is whether a piece ends in mid-word.
-            total = total - (growth << 8 if (offset + width) % 2 else growth)
-        updated: Numbers = total - total // 0xFFFF * 0xFFFF
+    def _update(self, checksum: Checksum, growths: list[Numbers], frames: Frames) -> Numbers:
+        """RFC 1624: a checksum falls by as much as the words under it grew."""
+        # With a multiple of 0xffff added, which changes nothing but keeps it above zero.
+        total: Any = self._read(checksum.offset, 2) + 0xFFFF * len(growths)
+        for growth in growths:
+            total = total - growth
+        updated = _reduced(total)
         # 0 and 0xffff are the same number. In UDP 0 means no checksum, and zeros alone do not add up.
         if checksum.layer == "UDP":
             updated[updated == 0] = 0xFFFF
@@ -105,6 +106,17 @@ class Template:
             _column(frames, checksum.offset, 2)[:] = 0
             updated[~frames.rows[:, checksum.covers[0].start :].any(axis=1)] = 0xFFFF
         return updated
+
+
+def _reduced(numbers: Numbers) -> Numbers:
+    """Modulo 0xffff, which is a checksum's arithmetic. NumPy divides much faster than it takes remainders."""
+    return np.asarray(numbers - numbers // 0xFFFF * 0xFFFF)
+
+
+def _growth(old: int, new: Numbers, end: int) -> Numbers:
+    # 2**16 is 1 in this arithmetic, so all that matters of a piece's place is whether it ends in mid-word.
+    growth = _reduced(new) + -old % 0xFFFF
+    return _reduced(growth << 8 if end % 2 else growth)
 
 
 def _column(frames: Frames, offset: int, width: int) -> Numbers:

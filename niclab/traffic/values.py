@@ -14,6 +14,7 @@ from pydriver.nic import mac_bytes
 
 Value = int | str  # A number, or an IPv4, IPv6 or MAC address.
 Draw = Callable[[Numbers, np.random.Generator], Numbers]  # From frame numbers to the field's values.
+LONGEST_LIST = 1 << 16  # A range up to this long is written out, which is faster than dividing.
 NARROW = 48  # Fields up to this many bits are worked on as int64, wider ones as Python's integers.
 
 
@@ -49,8 +50,7 @@ class Range:
 
     def positions(self, numbers: Numbers, random: np.random.Generator) -> Numbers:
         """How many steps from `first` each frame's value is."""
-        # NumPy divides by one number much faster than it takes the remainder.
-        return numbers if self.count > numbers[-1] else numbers - numbers // self.count * self.count
+        return numbers if self.count > numbers[-1] else numbers % self.count
 
 
 class Random(Range):
@@ -79,6 +79,8 @@ def drawing(values: Values, name: str, bits: int) -> Draw:
     if isinstance(values, Range):
         span = values
         check(span.first, span.last)
+        if type(span) is Range and span.count <= LONGEST_LIST:
+            return _cycling(np.array(range(span.first, span.last + 1, span.step), kind))
 
         def from_range(numbers: Numbers, random: np.random.Generator) -> Numbers:
             positions = span.positions(numbers, random).astype(kind, copy=False)
@@ -98,8 +100,21 @@ def drawing(values: Values, name: str, bits: int) -> Draw:
     if not listed:
         raise TrafficError(f"the list of values for {name} is empty")
     check(min(listed), max(listed))
-    table = np.array(listed, kind)
-    return lambda numbers, random: table[numbers % len(table)]
+    return _cycling(np.array(listed, kind))
+
+
+def _cycling(values: Numbers) -> Draw:
+    """Frames' numbers are consecutive, so their values are a slice of the list, repeated often enough."""
+    repeated = values
+
+    def from_list(numbers: Numbers, random: np.random.Generator) -> Numbers:
+        nonlocal repeated
+        start = int(numbers[0]) % len(values)
+        if len(repeated) < start + len(numbers):
+            repeated = np.tile(values, 2 + len(numbers) // len(values))
+        return repeated[start : start + len(numbers)]
+
+    return from_list
 
 
 def _call(function: Callable[[Numbers], Any], numbers: Numbers, name: str) -> Numbers:

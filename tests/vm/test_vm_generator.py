@@ -1,0 +1,9 @@
+"""The traffic generator on the sysfs platform."""
+
+import pytest
+
+pytestmark = [pytest.mark.vm, pytest.mark.timeout(1200)]
+
+
+def test_the_generator_in_the_vm(vm):
+    vm.pytest("--tb=short", "tests/vm/guest/generator_checks.py")
