@@ -33,15 +33,21 @@ def in_tx_chain(code: str) -> Kind:
     )
 
 
-# The first three are the small class's.
+# The first three are the small class's. They spend a tenth as long at the limits as all thirty do.
 BROKEN = [
-    *(in_tx_chain("while True: pass"), ("python", "def broken(:"), ("c", "int broken(")),
+    *(
+        in_tx_chain("while self.queue.features & Feature.INDIRECT_DESC: pass"),
+        ("python", "def broken(:"),
+        ("c", "int broken("),
+    ),
     *(("python", "while True: pass"), ("", "cut short"), ("", "unpacks outside")),
     *(in_tx_chain("import time; time.sleep(1e6)"), ("python", ""), ("python", "import os; os._exit(0)")),
+    in_tx_chain("while True: pass"),
+    ("c", RIGHT["c"].replace("    bool indirect = tx->", "    for (;;) {}\n    bool indirect = tx->")),
     in_tx_chain("hog = [bytes(range(256)) * 4096 for _ in iter(int, 1)]"),
     in_tx_chain("while True: print('x' * 100)"),
     in_tx_chain("import ctypes; ctypes.string_at(0)"),
-    *((each.language, each.text(LAB)) for each in wrong_solutions(LAB)[:18]),
+    *((each.language, each.text(LAB)) for each in wrong_solutions(LAB)[:16]),
 ]
 
 

@@ -11,6 +11,7 @@ import zipfile
 import pytest
 from commands import NICLAB, error_of, run
 from handins import LAB, PARTLY, RIGHT, course_in, lay, need, packed, table, zipped
+from namespaces import run_apart
 
 from niclab import platforms, workspace
 from niclab.course import batch, coursefile, gradebook, handin
@@ -109,6 +110,18 @@ def test_an_interrupted_run_goes_on_where_it_stopped(tmp_path, interruption):
     assert subprocess.run(command).returncode == 0
     assert before.items() < {path: path.stat().st_mtime_ns for path in saved.glob("*.json")}.items()
     assert [row[3] for row in table(tmp_path / "grades/grades.csv")[1:4]] == ["22"] * 3
+
+
+@pytest.mark.slow
+def test_an_instructor_needs_no_root(tmp_path):
+    need("bwrap")
+    many = b"import os, time\nfor _ in range(20): os.fork() or time.sleep(60)\ntime.sleep(60)"
+    answer = RIGHT.replace(b"        indirect = bool(", b"        exec(%r)\n        indirect = bool(" % many)
+    course_in(tmp_path, {"a.zip": packed(ZOE), "b.zip": packed(WEI, answer=answer)})
+    as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+    script = f"chown -R 65534 /mnt/course\n{as_nobody} niclab gradebook /mnt/course/handins --json"
+    students = json.loads(run_apart(script, course=tmp_path))["students"]
+    assert [each["labs"][LAB.name]["score"] for each in students[:2]] == [22, 12]
 
 
 def test_a_grader_that_dies_holds_one_grade_and_saves_nothing(tmp_path, monkeypatch):
