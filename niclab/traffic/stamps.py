@@ -14,7 +14,7 @@ from pydriver import Nic
 REMEMBERED = 1 << 17  # How many frames of a flow may be on their way and still be timed.
 PTP = bytes.fromhex("88f7 00 02")  # From the EtherType on: a Sync message of PTP version 2.
 SPACING = 64  # Fewer frames than this go between one probe's return and the next probe.
-PATIENCE = 5e6  # Nanoseconds after which a probe is taken for lost, at first.
+PATIENCE, MOST_PATIENCE = 5e6, 1e9  # Nanoseconds after which a probe is taken for lost. Late ones raise it.
 
 
 class SoftwareStamps:
@@ -59,7 +59,7 @@ class HardwareStamps:
         self._random = random.Random(0)
         self._skip = 0
         self._tag: bytes | None = None  # Of the probe that is on its way.
-        self._deadline, self._patience = 0.0, PATIENCE
+        self._deadline, self._patience, self._spoilt = 0.0, PATIENCE, False
 
     def choose(self, block: Block, now: float) -> int | None:
         """Perhaps turn one of the frames that are about to be queued into a probe, and return its index."""
@@ -79,7 +79,7 @@ class HardwareStamps:
         frame = block.frames.rows[index, : block.frames.lengths[index]]
         frame[12 : -TAG.itemsize] = 0
         frame[12:16] = list(PTP)
-        self._tag = frame[-TAG.itemsize :].tobytes()
+        self._tag, self._spoilt = frame[-TAG.itemsize :].tobytes(), False
         self._deadline = max(now, block.due[index]) + self._patience
         return index
 
@@ -88,11 +88,11 @@ class HardwareStamps:
             arrival = self._arriving.rx_timestamp()
             if self._tag and probe.endswith(self._tag):
                 self._tag, departure = None, self._leaving.tx_timestamp()
-                if arrival is not None and departure is not None:
+                if arrival is not None and departure is not None and not self._spoilt:
                     self.histogram.record(arrival - self._offset() - departure)
             else:
                 # One that was given up too soon. Which of the two the stamp belongs to, nobody can tell.
-                self._tag, self._patience = None, 2 * self._patience
+                self._spoilt, self._patience = True, min(2 * self._patience, MOST_PATIENCE)
 
 
 def clock_offset(sender: Nic, receiver: Nic) -> float:

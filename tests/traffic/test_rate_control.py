@@ -1,5 +1,6 @@
 """The generator on the 82599 model. Its stepped clock makes every figure exact, and its wire is the judge."""
 
+import itertools
 import time
 
 import numpy as np
@@ -116,22 +117,16 @@ def test_a_capture_is_replayed_at_its_own_times(lab, tmp_path, method):
 
 
 def test_a_card_that_runs_dry_is_owned_up_to(lab):
-    tester = stepped(lab)
-    generator = tester.generator(Flow(rate="1Mpps"), method="gaps", count=1000)
-    generator.run(on_tick=lambda: None)
-    assert generator.report().kept_up
-    generator, calls = (
-        tester.generator(Flow(rate="1Mpps"), method="gaps", count=1000, forwarder=lambda: stall()),
-        [],
-    )
+    steps = itertools.count()
 
     def stall():
-        calls.append(None)
-        if len(calls) == 50:
+        if next(steps) == 20:
             generator.clock.wait(200e3)
 
+    generator = stepped(lab).generator(Flow(rate="1Mpps"), method="gaps", count=1000, forwarder=stall)
     generator.run()
-    assert generator.report().kept_up is False
+    result = generator.report()
+    assert result.kept_up is False and 100e3 < result.latest_ns < 200e3
 
 
 @pytest.mark.parametrize("method", ["software", "hardware", "gaps"])
@@ -149,6 +144,13 @@ def test_a_lost_probe_spoils_no_other(lab):
     result = tester.run(Flow(rate="64kpps"), method="hardware", count=8000, latency=True, forwarder=forwarder)
     assert result.lost > 3000 and not result.dropped_here and result.latency.count >= 3
     assert 1e6 <= result.latency.minimum <= result.latency.maximum <= 3.01e6
+
+
+def test_probes_that_are_slower_than_expected_are_not_taken_for_one_another(lab):
+    tester, forwarder = forwarded(lab, ring_size=512, per_frame=0, per_round="12ms", batch=256)
+    result = tester.run(Flow(rate="10kpps"), count=3000, latency=True, forwarder=forwarder)
+    assert result.lost == 0 and result.latency.count >= 5
+    assert 12e6 <= result.latency.minimum <= result.latency.maximum <= 24.1e6
 
 
 def test_without_a_rate_it_fills_the_line(lab):
