@@ -3,6 +3,7 @@
 from niclab.grading.bench import Cable
 from niclab.grading.case import Case
 from niclab.grading.catalogue import find_lab
+from niclab.grading.stepped import SteppedCard
 from niclab.grading.steps import step
 
-__all__ = ["Cable", "Case", "find_lab", "step"]
+__all__ = ["Cable", "Case", "SteppedCard", "find_lab", "step"]

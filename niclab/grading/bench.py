@@ -1,4 +1,4 @@
-"""The devices of one step, scripted or QEMU's, kept in lockstep with the student's code."""
+"""The devices of one step, scripted or a lab's, kept in lockstep with the student's code."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 
 from niclab.cable import CableSocket
 from niclab.grading.failure import Failure
+from niclab.labd.memory import IOVA_BASE
 from niclab.labd.spec import LabSpec
 from niclab.labkit import Pool, Queue
 from niclab.platforms import connect_embedded
@@ -71,6 +72,9 @@ class Bench(ExitStack):
         self.devices: list[Device] = []
         self.pools: list[Pool] = []
         self.on_barrier: Callable[[str], None] = lambda kind: None  # for QEMU's cards, which see none
+        self.rules: list[Callable[[], None]] = []  # a step's own checks, made at every `sync`
+        self.rings: list[object] = []  # a step's own, which a timeout shows
+        self._ram_address = 0
         self._random = random
         self._cables: list[Cable] = []
         self._written = False
@@ -88,10 +92,14 @@ class Bench(ExitStack):
         self.devices.append(platform.open(name))
         return platform.nics[name]
 
-    def qemu(self, count: int, nic: str, options: str) -> list[Cable]:
-        assert self.platform is None, "a step asks for QEMU's devices once, and before any other"
-        spec = LabSpec(nic, CABLES, options=options)
+    def embedded(self, spec: LabSpec) -> EmbeddedPlatform:
+        assert self.platform is None, "a step asks for a lab's devices once, and before any other"
         self.platform = platform = self.enter_context(connect_embedded(spec, name=os.urandom(8).hex()))
+        self._ram_address = IOVA_BASE if spec.iommu else 0
+        return platform
+
+    def qemu(self, count: int, nic: str, options: str) -> list[Cable]:
+        platform = self.embedded(LabSpec(nic, CABLES, options=options))
         for cable in self._random.sample(CABLES, count):  # the port decides the slot and the BARs' addresses
             near, far = self._random.sample([f"{cable}0", f"{cable}1"], 2)
             self.devices.append(platform.open(near))
@@ -106,7 +114,9 @@ class Bench(ExitStack):
     def ram(self) -> tuple[int, int]:
         """The file that holds DMA memory, and the device address of its first byte."""
         platform = self.platform or self.scripted_platform()
-        return platform.ram_fd, platform.ram_address if isinstance(platform, ScriptedPlatform) else 0
+        if isinstance(platform, ScriptedPlatform):
+            return platform.ram_fd, platform.ram_address
+        return platform.ram_fd, self._ram_address
 
     @property
     def _scripted(self) -> list[ScriptedNic]:
@@ -123,6 +133,8 @@ class Bench(ExitStack):
             self._written = False
             for cable in self._cables:
                 cable.settle()
+        for rule in self.rules:
+            rule()
         for nic in self._scripted:
             nic.look()
             if broken := nic.complaint:
@@ -147,7 +159,8 @@ class Bench(ExitStack):
 
     def describe_rings(self, given: Iterable[object]) -> list[str]:
         """The queues that the student's code was given, or else those that it set up itself."""
-        return [repr(each) for each in given if isinstance(each, Queue)] or [
+        rings = self.rings or [each for each in given if isinstance(each, Queue)]
+        return [repr(each) for each in rings] or [
             f"<{queue.name} queue of {queue.size}: avail.idx={queue.next_avail}, used.idx={queue.next_used}>"
             for nic in self._scripted
             for queue in nic.queues.values()

@@ -16,6 +16,8 @@ OFF_LIMITS = {
     "pydriver.virtio.net": ("VirtioNet",),
     "pydriver.virtio.queue": ("Virtqueue",),
     "pydriver.virtio.transport": ("find_structures", "find_transport", "Transport", "Modern", "Legacy"),
+    "pydriver.ixgbe.driver": ("open_port", "reset", "Adapter", "Ixgbe"),
+    "niclab.labkit.ixgbe": ("bring_up", "restart", "start_queues", "PracticeRx", "PracticeTx"),
     "niclab.labkit.card": ("Port", "bring_up"),
     "niclab.labkit.packets": ("Pool",),
 }

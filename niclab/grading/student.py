@@ -218,7 +218,7 @@ class Proxy:
 def _brief(value: Any) -> str:
     if isinstance(value, list) and value and isinstance(value[0], Packet):
         return f"{len(value)} packet{'s' * (len(value) != 1)}"
-    if isinstance(value, list) and value and isinstance(value[0], Queue | Supplied):
+    if isinstance(value, list) and value and isinstance(value[0], Queue | Supplied | Region | bytes):
         return f"[{', '.join(map(_brief, value))}]"
     if isinstance(value, Region):
         return value.space
