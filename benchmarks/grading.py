@@ -22,7 +22,8 @@ def seconds(*arguments: str) -> float:
 def main() -> None:
     start_up = min(seconds("--version") for _ in range(3))
     print(f"{'niclab --version':<24}{start_up:6.2f} s")
-    cores = [(lab.name, language) for lab in all_labs() if lab.core for language in lab.languages]
+    timed = [lab for lab in all_labs() if lab.core or "82599" in lab.name]
+    cores = [(lab.name, language) for lab in timed for language in lab.languages]
     rows = [(f"{name} ({lang})", [name, "--lang", lang], CORE_TARGET) for name, lang in cores]
     for label, arguments, target in [*rows, ("every lab", [], COURSE_TARGET)]:
         elapsed = seconds("grade", *arguments, "--solution", "--json")
