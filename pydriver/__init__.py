@@ -1,6 +1,6 @@
 """The Python driver. It knows nothing of Jupyter; `niclab.connect()` is the usual way in.
 
-What this module and `pydriver.virtio` list in `__all__` is the public interface (see docs/api.md).
+What this module, `pydriver.virtio` and `pydriver.ixgbe` list in `__all__` is public (see docs/api.md).
 """
 
 from pydriver.batch import Batch

@@ -26,6 +26,7 @@ LABS = {
     "10-interrupts": "08-interrupts",
     "11-vfio": "11-e1000",
     "12-python-and-c": "10-router",
+    "13-82599": "12-82599-init",
     "19-rate-control": "15-pacer",
     "20-traffic-patterns": "15-pacer",
 }
@@ -37,6 +38,7 @@ PUBLIC = {
     "niclab.traffic",
     "niclab.widgets",
     "pydriver",
+    "pydriver.ixgbe",
     "pydriver.virtio",
 }
 each_notebook = pytest.mark.parametrize("name", course.NAMES)

@@ -18,7 +18,7 @@ from niclab.conformance import Cable
 from niclab.conformance.checks import frame
 from niclab.conformance.extras import PUBLISHED_HASHES, go_round_every_queue, ip_frame, send_marked
 from niclab.model82599 import Model
-from pydriver import ClosedError, DeviceTimeoutError, Mark, OwnershipError, PortError, cards
+from pydriver import ClosedError, DeviceTimeoutError, Mark, OwnershipError, PortError, UnsupportedError, cards
 from pydriver.ixgbe import TxCommand, rss, timestamps
 from pydriver.ixgbe.registers import MAX_QUEUES
 
@@ -271,6 +271,22 @@ def test_relatives_are_accepted_as_untried_and_virtual_functions_refused():
     ]
     with pytest.raises(PortError, match="8086:10ed"):
         cards.identify("a0", (0x8086, 0x10ED))
+
+
+@pytest.mark.parametrize(
+    ("pci_id", "timinca", "last_entry"), [(0x1528, 0x6666_6666, None), (0x1563, 0, 0xEFFC)]
+)
+def test_a_relative_gets_its_own_clock_and_table_and_no_loopback(lab, pci_id, timinca, last_entry):
+    """The model is neither, so this shows only what the driver writes."""
+    device = lab.device("a0")
+    device.id = 0x8086, pci_id
+    port = cards.identify("a0", device.id).driver(device, queues=2)
+    port.clock.now()
+    written = [each[3] for each in lab.platform.query("a0", "history") if each[1:3] == ["write", "bar0"]]
+    assert port.regs.timinca == timinca and port.regs["esdp"].offset not in written
+    assert max((each for each in written if 0xEE80 <= each < 0xF000), default=None) == last_entry
+    with pytest.raises(UnsupportedError, match="cannot loop"):
+        port.loopback = True
 
 
 def observed(lab, port):

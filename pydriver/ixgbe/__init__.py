@@ -8,8 +8,10 @@ from pydriver.ixgbe.driver import Ixgbe, open_port, reset
 from pydriver.ixgbe.family import IDS_82599, IDS_X540, IDS_X550
 from pydriver.ixgbe.registers import REGISTERS
 from pydriver.ixgbe.rings import RxDescriptor, RxStatus, TxCommand, TxDescriptor, peek_rings
+from pydriver.ixgbe.rss import toeplitz
+from pydriver.ixgbe.timestamps import probe
 
-__all__ = ["Ixgbe", "RxDescriptor", "RxStatus", "TxCommand", "TxDescriptor"]
+__all__ = ["Ixgbe", "RxDescriptor", "RxStatus", "TxCommand", "TxDescriptor", "probe", "toeplitz"]
 
 CARD = Card(
     "Intel 82599",
