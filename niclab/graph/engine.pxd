@@ -24,6 +24,7 @@ cdef class Turn:
     cdef tuple outputs  # for a pull, the links that it fills; for a push, those that must have room
 
 
+@cython.final
 cdef class Engine:
     cdef tuple turns
     cdef readonly uint64_t breaths

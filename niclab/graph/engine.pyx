@@ -7,10 +7,11 @@ own work is for each batch and not for each packet, which is why a chain of smal
 """
 
 cimport cython
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport int64_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
-from niclab.graph.link cimport Link
+from niclab.graph.link cimport Link, room_on, tidy
 
 from collections import Counter
 
@@ -71,6 +72,7 @@ cdef class Turn:
         self.outputs = tuple([<Link?>each for each in app.output.values() if link is None or app.patient])
 
 
+@cython.final
 cdef class Engine:
     def __cinit__(self, sources, links):
         """`links` has each link with the app that it leads to, in the order of the flow."""
@@ -81,13 +83,14 @@ cdef class Engine:
 
         If an app raises, that one is `current`.
         """
-        cdef Py_ssize_t breath
+        cdef Py_ssize_t breath, index
         cdef int moved
         cdef Turn turn
         self.clock = read_clock()
         for breath in range(most):
             moved = 0
-            for turn in self.turns:
+            for index in range(PyTuple_GET_SIZE(self.turns)):
+                turn = <Turn>PyTuple_GET_ITEM(self.turns, index)
                 self.current = turn.app
                 if turn.link is not None:
                     moved += self.push(turn)
@@ -111,17 +114,18 @@ cdef class Engine:
 
     cdef int push(self, Turn turn) except -1:
         cdef Link link = turn.link
+        cdef Py_ssize_t index
         cdef int waiting = link.waiting.count
         if not waiting:
             return 0
-        link.tidy()
+        tidy(link)
         # Back-pressure: the packets stay, so this link fills too, and so on back to a source that waits.
-        for output in turn.outputs:
-            if (<Link>output).room() < waiting:
+        for index in range(PyTuple_GET_SIZE(turn.outputs)):
+            if room_on(<Link>PyTuple_GET_ITEM(turn.outputs, index)) < waiting:
                 return 0
         turn.app.now = self.clock
         turn.app.push(link)
-        link.tidy()
+        tidy(link)
         waiting = max(waiting - link.waiting.count, 0)
         self.charge(turn.app, waiting)
         return waiting

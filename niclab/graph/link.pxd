@@ -26,6 +26,22 @@ cdef class Link:
     cdef int forward_front(self, Link to) except -1
     cdef int drop_front(self, str reason) except -1
 
+    cdef int forward_some(self, Link to, which) except -1
     cdef int accept(self, Batch batch) except -1
-    cdef int tidy(self) except -1
+    cdef int settle(self) except -1
     cdef int count_arrivals(self) noexcept
+
+
+# In line, since the engine asks these several times for each batch, and a call costs more than the answer.
+
+cdef inline int room_on(Link link) noexcept:
+    return link.waiting.capacity - link.waiting.count
+
+
+cdef inline int tidy(Link link) except -1:
+    """Bring a link up to date with whatever was done to its batch."""
+    if link.waiting.count != link.counted:
+        link.count_arrivals()
+    if link.waiting.viewed or link.gone:
+        link.settle()
+    return 0

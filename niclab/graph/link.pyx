@@ -35,13 +35,13 @@ cdef class Link:
 
     cpdef int room(self) except -1:
         """How many more packets it takes."""
-        return self.waiting.capacity - self.waiting.count
+        return room_on(self)
 
     @property
     def batch(self):
         """The packets that wait, oldest first, to read and change in place."""
         if self.gone:
-            self.tidy()
+            tidy(self)
         return self.waiting
 
     def frames(self):
@@ -52,12 +52,18 @@ cdef class Link:
         """Move packets to another link, and return how many it took. It drops those that do not fit."""
         if to is None or to is self or to.waiting.pool is not self.waiting.pool:
             raise ValueError("packets go to another link of the same graph, such as self.output['output']")
-        self.tidy()
-        if which is not None:
-            self.waiting.move_to(self.chosen, which)
-        cdef int taken = to.accept(self.waiting if which is None else self.chosen)
+        tidy(self)
+        cdef int count = self.waiting.count
+        if which is None and not to.waiting.count:  # The usual case: the two just exchange their arrays.
+            self.waiting.slots, to.waiting.slots = to.waiting.slots, self.waiting.slots
+            self.waiting.count, self.counted, to.waiting.count, to.counted = 0, 0, count, 0
+            return count
+        return self.forward_some(to, which)
+
+    cdef int forward_some(self, Link to, which) except -1:
+        self.waiting.move_to(self.chosen, which)
         self.counted = self.waiting.count
-        return taken
+        return to.accept(self.chosen)
 
     def copy(self, Link to not None, which=None):
         """Like `forward`, but the packets also stay here."""
@@ -66,7 +72,7 @@ cdef class Link:
 
     def drop(self, which=None, str reason not None="dropped"):
         """Free packets and return how many. They count among the receiving app's `drops`."""
-        self.tidy()
+        tidy(self)
         if count := self.waiting.free(which):
             self.drops[reason] += count
         self.counted = self.waiting.count
@@ -113,12 +119,10 @@ cdef class Link:
             batch.discard(batch.count)
         return taken
 
-    cdef int tidy(self) except -1:
+    cdef int settle(self) except -1:
         """Write back the headers that Python has changed, and close the gap that `front` has left."""
         cdef Batch batch = self.waiting
         batch.settle()
-        if batch.count != self.counted:
-            self.count_arrivals()
         if self.gone:
             batch.count -= self.gone
             memmove(batch.slots, batch.slots + self.gone, batch.count * sizeof(RawPacket *))
@@ -127,11 +131,17 @@ cdef class Link:
 
     cdef int count_arrivals(self) noexcept:
         """The engine counts, not `forward`, so that it is right however the packets came."""
-        cdef int index, arrived = max(self.waiting.count - self.counted, 0)
+        cdef int arrived = max(self.waiting.count - self.counted, 0)
         cdef RawPacket **new = self.waiting.slots + self.counted
+        cdef RawPacket **end = new + arrived
         cdef uint32_t size = 0
-        for index in range(arrived):
-            size += new[index].length
+        while end - new >= 8:  # This is all that the engine does for each packet, so it is unrolled.
+            size += new[0].length + new[1].length + new[2].length + new[3].length
+            size += new[4].length + new[5].length + new[6].length + new[7].length
+            new += 8
+        while new < end:
+            size += new[0].length
+            new += 1
         self.packets += arrived
         self.bytes += size
         self.counted = self.waiting.count
