@@ -153,6 +153,20 @@ SHOWN = {
         "throughput": r"the forwarder.*that is 10[01]\.\d% of the true limit",
         "loss": r"64: +0% lost.*128: +2\d% lost",
     },
+    "21-app-graph": {
+        "first": r"sorter\.input +32 +0 +0\n.*ones\.in +8 +0 +0\n.*others\.in +24 +0 +0\n",
+        "faulty": r"faulty\.output is not linked.*'faulty' \(Faulty\) raised ZeroDivision.*in use: 0\n",
+        "chain": r"Cython: each app adds .*Python, batch 1: each app adds [1-9].*Figure",
+        "latency": r"Cython: each app adds .*Python: each app adds .*Figure",
+        "size": r"passing: an app takes .*copying: an app takes [1-9].*Figure",
+        "cards": r"median .*\(1,\d+ samples.*python\.output -> b0\.tx +1,\d+",
+    },
+    "22-lwaftr": {
+        "table": r"softwire to 2001:db8::b0b:.*:2100\nto the Internet:.*host-unreachable",
+        "upstream": r"^to the Internet:.*:1500 > 203.*::a11c:.*ICMPv6DestUnreach.*::b0b:.*hairpinned: 1",
+        "size": r"64 bindings in .*1,048,576 bindings in 65,536 KiB",
+        "hot": r"Figure.*with a million bindings",
+    },
 }
 
 # The parts that only a real kernel can show. Elsewhere, each must say that it was left out.

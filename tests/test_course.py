@@ -29,11 +29,14 @@ LABS = {
     "13-82599": "12-82599-init",
     "19-rate-control": "15-pacer",
     "20-traffic-patterns": "15-pacer",
+    "21-app-graph": "16-app",
+    "22-lwaftr": "16-app",
 }
 PUBLIC = {
     "niclab",
     "niclab.apps",
     "niclab.cdriver",
+    "niclab.graph",
     "niclab.model82599",
     "niclab.traffic",
     "niclab.widgets",

@@ -20,6 +20,7 @@ OFF_LIMITS = {
     "niclab.labkit.ixgbe": ("bring_up", "restart", "start_queues", "PracticeRx", "PracticeTx"),
     "niclab.labkit.card": ("Port", "bring_up"),
     "niclab.labkit.packets": ("Pool",),
+    "niclab.graph": (),  # All of it may be used, but its compiled modules load only while Pool is a class.
 }
 
 

@@ -185,6 +185,8 @@ class Student:
             hints: list[Any] = REGION_METHODS[method]
         elif isinstance(target, Supplied) and method in target.offered_methods():
             hints = [hint for key, hint in _hints(getattr(type(target), method)).items() if key != "return"]
+            if len(hints) - len(getattr(target, method).__defaults__ or ()) <= len(arguments):
+                hints = hints[: len(arguments)]
         else:
             raise KeyError(method)
         if len(arguments) != len(hints):

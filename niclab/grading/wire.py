@@ -10,6 +10,7 @@ import dataclasses
 import types
 import typing
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from niclab.labkit import CAPACITY, Memory, Packet, Queue, Region
@@ -95,12 +96,16 @@ class Handles:
         return self.objects[handle]
 
     def decode(self, raw: Any, hint: Any) -> Any:
-        """Turn what a student sent into a value of the type `hint`. Of unions, only `X | None` is known."""
+        """Turn what a student sent into a value of the type `hint`. Every union is taken to allow None."""
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
         kind = raw.get("$") if isinstance(raw, dict) else None
         items = raw.get("items") if kind in ("tuple", "dict") else raw
         if origin in UNIONS:
-            return None if raw is None else self.decode(raw, arguments[0])
+            *earlier, last = (each for each in arguments if each is not type(None))
+            for choice in earlier:
+                with suppress(WrongTypeError):
+                    return self.decode(raw, choice)
+            return None if raw is None else self.decode(raw, last)
         if hint is bool and type(raw) in (bool, int) and raw in (0, 1):
             return bool(raw)
         if hint in (int, str) and type(raw) is hint and (hint is str or abs(raw) < 1 << 128):
