@@ -1,8 +1,8 @@
-"""testpmd forwards between a1 and b0, so the path from a0 to b1 leads through DPDK's driver."""
+"""Our VirtIO drivers against DPDK's."""
 
 import re
-import subprocess
 
+import dpdk
 import pytest
 
 import niclab
@@ -16,22 +16,8 @@ FRAMES = [frame(number, 60 + 7 * number) for number in range(200)]
 
 @pytest.fixture(scope="module")
 def testpmd():
-    ports = [f"--allow={each.address}" for each in binding.bind(["a1", "b0"], binding.find_user("root"))]
-    cores = "--lcores=(0,1)@0"  # An emulated VM has one CPU.
-    options = [cores, "--in-memory", "--no-telemetry", *ports, "--", "--total-num-mbufs=4096"]
-    command = ["stdbuf", "-oL", "dpdk-testpmd", *options, "--forward-mode=io", "--no-mlockall"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, text=True, **pipes) as process:
-        try:
-            printed = ""
-            while "Press enter to exit" not in printed:
-                line = process.stdout.readline()
-                assert line, printed
-                printed += line
-            yield process
-        finally:
-            process.kill()
-    binding.unbind([])
+    with dpdk.forwarding() as process:
+        yield process
 
 
 def test_its_ports_are_refused(testpmd):
