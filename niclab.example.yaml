@@ -2,8 +2,11 @@
 # The embedded platform and `vagrant up` read the same file.
 version: 1
 
-# The kind of card behind every lab port: virtio or virtio-legacy.
+# The kind of card behind every lab port: virtio, virtio-legacy or 82599.
 nic: virtio
+
+# The speed of the 82599 model's cables: 10G, 1G or 100M.
+link_speed: 10G
 
 # One to four cables, named in lower-case letters. Cable a joins the ports a0 and a1.
 cables: [a, b]

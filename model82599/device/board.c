@@ -25,6 +25,28 @@ void board_fill_eeprom(struct card *card) {
     words[CHECKSUM] = (uint16_t)(0xBABA - sum);
 }
 
+/* The EEPROM's own wires (SPI), in EEC. DPDK reads its first word through these, and the rest through EERD.
+ */
+enum { SPI_CLOCK = 1, SPI_DESELECT = 2, SPI_TO_EEPROM = 4, SPI_FROM_EEPROM = 8, SPI_REQUEST = 0x40 };
+enum { SPI_READ = 3, SPI_COMMAND_BITS = 24 };
+
+static void drive_eeprom(struct card *card, uint32_t wires) {
+    if (wires & SPI_DESELECT)
+        card->spi.clocks = card->spi.command = 0;
+    else if (wires & ~REG(EEC) & SPI_CLOCK && card->spi.clocks++ < SPI_COMMAND_BITS)
+        card->spi.command = card->spi.command << 1 | (wires & SPI_TO_EEPROM ? 1 : 0);
+    REG(EEC) = (REG(EEC) & EEC_AUTO_READ_DONE) | (wires & (SPI_CLOCK | SPI_DESELECT | SPI_REQUEST));
+}
+
+/* To any other command it answers with zeros, which as a status means "ready". */
+static bool eeprom_output(const struct card *card) {
+    if (card->spi.clocks <= SPI_COMMAND_BITS || card->spi.command >> 16 != SPI_READ)
+        return false;
+    unsigned bit = card->spi.clocks - SPI_COMMAND_BITS - 1;
+    return ((const uint8_t *)card->eeprom)[(card->spi.command + bit / 8) % sizeof card->eeprom] << bit % 8 &
+           0x80;
+}
+
 /* The module's identity (SFF-8472): an SFP with an LC connector, for 10GBASE-SR. */
 static const uint8_t module[256] = {3, 4, 7, 0x10, [20] = 'n', 'i', 'c', 'l', 'a', 'b'};
 enum { MODULE_ADDRESS = 0xA0 };
@@ -72,7 +94,8 @@ static void drive_wires(struct card *card, bool clock, bool data) {
 bool board_read(struct card *card, uint32_t offset, bool peek, uint32_t *value) {
     switch (offset) {
     case EEC:
-        *value = REG(EEC) | BIT(8) | 2 << 11; /* present, with 2^(6+2) words */
+        *value = REG(EEC) | BIT(8) | BIT(10) | 2 << 11; /* present, with 16-bit addresses and 2^(6+2) words */
+        *value |= (REG(EEC) & SPI_REQUEST) << 1 | (eeprom_output(card) ? SPI_FROM_EEPROM : 0); /* granted */
         return true;
     case SWSM: /* a semaphore: whoever reads bit 0 as 0 has it */
         *value = REG(SWSM);
@@ -92,7 +115,8 @@ bool board_read(struct card *card, uint32_t offset, bool peek, uint32_t *value) 
 
 bool board_write(struct card *card, uint32_t offset, uint32_t value) {
     switch (offset) {
-    case EEC: /* the EEPROM's own wires are not modelled */
+    case EEC:
+        drive_eeprom(card, value);
         return true;
     case EERD:
         REG(EERD) =

@@ -39,6 +39,7 @@ void software_reset(struct card *card) {
     memset(&card->interrupts, 0, sizeof card->interrupts);
     memset(&card->systim, 0, sizeof card->systim);
     memset(&card->high_half, 0, sizeof card->high_half);
+    memset(&card->spi, 0, sizeof card->spi);
     memset(&card->i2c, 0, sizeof card->i2c);
     card->i2c.clock = card->i2c.data = true;
     card->oldest = card->newest = card->waiting = 0;

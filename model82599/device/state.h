@@ -100,6 +100,10 @@ struct card {
         unsigned bits;
         uint8_t byte, offset;
     } i2c;
+    struct {
+        unsigned clocks;
+        uint32_t command; /* an opcode and an address */
+    } spi;
 
     struct window windows[MOST_WINDOWS];
     size_t window_count;

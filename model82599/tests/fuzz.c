@@ -125,37 +125,11 @@ static void offer(unsigned port, unsigned queue) {
 }
 
 static void poke(struct card *card) {
-    static const uint32_t lively[] = {EICS,
-                                      EIMS,
-                                      EIMS_EX,
-                                      EIAC,
-                                      EITR_0,
-                                      GPIE,
-                                      IVAR,
-                                      IVAR_MISC,
-                                      HLREG0,
-                                      MAXFRS,
-                                      RXPBSIZE,
-                                      MRQC,
-                                      RETA,
-                                      RAH,
-                                      ETQF,
-                                      ETQS,
-                                      TSYNCRXCTL,
-                                      TSYNCTXCTL,
-                                      TIMINCA,
-                                      RXMTRL,
-                                      RTTDQSEL,
-                                      RTTBCNRC,
-                                      I2CCTL,
-                                      EERD,
-                                      VLNCTRL,
-                                      MCSTCTRL,
-                                      RQSMR,
-                                      TQSM,
-                                      SYSTIML,
-                                      RXCSUM,
-                                      TX_QUEUES + TDWBAL};
+    static const uint32_t lively[] = {
+        EICS,       EIMS,       EIMS_EX,  EIAC,   EITR_0,   GPIE,     IVAR,   IVAR_MISC,
+        HLREG0,     MAXFRS,     RXPBSIZE, MRQC,   RETA,     RAH,      ETQF,   ETQS,
+        TSYNCRXCTL, TSYNCTXCTL, TIMINCA,  RXMTRL, RTTDQSEL, RTTBCNRC, I2CCTL, EEC,
+        EERD,       VLNCTRL,    MCSTCTRL, RQSMR,  TQSM,     SYSTIML,  RXCSUM, TX_QUEUES + TDWBAL};
     static const uint32_t telling[] = {0x330001,        0xC00088F7, 0x1A, 0x80010000,
                                        MEMORY + 0x1F01, 0x80808080, 0x400};
     uint32_t offset = nearly(lively[take(1) % (sizeof lively / sizeof *lively)]);

@@ -21,6 +21,7 @@ def forwarding(*options):
                 more = process.stdout.readline()
                 assert more, printed
                 printed += more
+            assert "ports=2" in printed, printed
             yield process
         finally:
             process.kill()

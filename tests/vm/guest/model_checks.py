@@ -1,4 +1,4 @@
-"""The 82599 model as a PCI card: under Linux's driver, DPDK's and ours. vm/model_guest.py boots this guest."""
+"""The 82599 model as a PCI card, under Linux, DPDK and our drivers. vm/model_guest.py boots this guest."""
 
 import re
 import socket
@@ -74,7 +74,7 @@ def test_testpmd_forwards_between_our_drivers_and_the_counters_agree():
 @pytest.mark.parametrize("driver", ["python", "c"])
 def test_the_conformance_suite_through_a_mapped_bar(driver):
     """On sysfs, and what that lacks on vfio."""
-    checks = [check for check in CHECKS if not check.long]
+    checks = [check for check in CHECKS.values() if not check.long]
     for platform in ("sysfs", "vfio"):
         with niclab.connect(platform=platform) as lab:
             results = [run_check(check, Cable(lab, ("b0", "b1"), DRIVERS[driver])) for check in checks]
