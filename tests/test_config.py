@@ -67,6 +67,7 @@ def test_a_named_file_must_exist(monkeypatch):
         ("nic: e1000", "Choose one of virtio, virtio-legacy"),
         ("nic:virtio", "space after the colon"),
         ("nic: virtio\nnic: virtio-legacy", "line 2: `nic` is set twice"),
+        ("link_speed: 1000", "Choose one of 10G, 1G, 100M"),
         ("cables: 2", "list of 1 to 4"),
         ("cables: []", "list of 1 to 4"),
         ("cables: [a, b, c, d, e]", "list of 1 to 4"),

@@ -8,6 +8,7 @@ module Niclab
   # What niclab.yaml says, checked, with defaults for what it leaves out.
   class Settings
     NICS = %w[virtio virtio-legacy 82599].freeze # With 82599 the VM has VirtIO ports, and the model runs inside it.
+    LINK_SPEEDS = %w[10G 1G 100M].freeze
     DEBIAN_IMAGE = "https://cloud.debian.org/images/cloud/trixie/latest/debian-13-generic-{arch}.qcow2"
     HUGE_PAGE_MIB = 2
     SYSTEM_MIB = 1024 # What Debian, Jupyter and a compiler need beside the huge pages.
@@ -37,9 +38,13 @@ module Niclab
       version = file.fetch("version", "")
       raise Error, "this niclab reads `version: 1`, not #{version.inspect}. Update niclab." unless ["", "1"].include?(version)
 
-      @values = with_defaults(file, "version" => "1", "nic" => "virtio", "cables" => %w[a b], "link_speed" => "",
+      @values = with_defaults(file, "version" => "1", "nic" => "virtio", "cables" => %w[a b], "link_speed" => "10G",
                                     "vm" => {})
       @nic = choice("nic", NICS)
+      unless LINK_SPEEDS.include?(text("link_speed").upcase) # Only the model uses it, but a slip should show here.
+        raise Error, "`link_speed` is #{text('link_speed').inspect}. Choose one of #{LINK_SPEEDS.join(', ')}."
+      end
+
       @cables = check_cables(@values["cables"])
       read_vm(@values["vm"])
     end

@@ -327,3 +327,11 @@ def test_a_model_that_dies_is_named():
 def test_other_cards_have_no_model():
     with niclab.connect(nic="virtio", private=True) as lab, pytest.raises(SetupError, match='nic="82599"'):
         Model(lab)
+
+
+def test_the_settings_choose_the_model_and_its_speed(tmp_path, monkeypatch):
+    (tmp_path / "niclab.yaml").write_text("nic: 82599\nlink_speed: 100m\n")
+    monkeypatch.setenv("NICLAB_CONFIG", str(tmp_path / "niclab.yaml"))
+    monkeypatch.setenv("NICLAB_QEMU", "none is needed")
+    with niclab.connect(private=True) as lab:
+        assert Model(lab).speed == 100

@@ -65,7 +65,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read):
 def test_ruby_and_python_agree_on_the_shared_keys(read, tmp_path, monkeypatch):
     files = [
         *("", "# nothing", "nic:", "cables:", "vm:", "version: 1", "version: 2", "nic: e1000", "nic:virtio"),
-        *("nic: 82599", "nic: '82599'"),
+        *("nic: 82599", "nic: '82599'", "link_speed: 1g", "link_speed: 100M", "link_speed: 1000"),
         *("cables: []", "cables: a", "cables: [a, a]", "cables: [a1]", "cables: [A]", "cables: [[a]]"),
         *("cables: [a, b, c, d]", "cables: [a, b, c, d, e]", "cables:\n- x\n- y", "cable: [a]", "- a"),
         *("nic: virtio\nnic: virtio", "cables: [a", "\tnic: virtio", "#" * 70_000, b"# caf\xe9\nnic: virtio"),

@@ -30,6 +30,15 @@ KIT = HOME / "my course" / "niclab é"  # spaces and accents, as in a real home
 WORK = "/home/vagrant/work"
 
 
+def pytest_line(*arguments, timeout):
+    """A guest's command for pytest, without the plugins that an emulated CPU would take long to load."""
+    words = ["pytest", "-q", "--color=no", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+    words += ["-p", "pytest_timeout", f"--timeout={timeout}"]
+    if arguments[0].startswith("tests/vm/guest/"):
+        words.append("--confcutdir=tests/vm/guest")
+    return shlex.join([*words, *arguments])
+
+
 class Vm:
     """One guest of a Lab."""
 
@@ -59,8 +68,9 @@ class Vm:
 
     def pytest(self, *arguments, root=True, timeout=900):
         """Run pytest in the guest on files of the kit. A failure or a skip there fails here."""
-        words = ["pytest", "-q", "-p", "no:cacheprovider", f"--timeout={timeout}", *arguments]
-        done = self.run(f"cd /vagrant; {shlex.join(words)}", root=root, timeout=timeout)
+        done = self.run(
+            f"cd /vagrant; {pytest_line(*arguments, timeout=timeout)}", root=root, timeout=timeout
+        )
         assert " skipped" not in done.stdout.splitlines()[-1], done.stdout
         return done
 
