@@ -47,7 +47,8 @@ BROKEN = [
     in_tx_chain("hog = [bytes(range(256)) * 4096 for _ in iter(int, 1)]"),
     in_tx_chain("while True: print('x' * 100)"),
     in_tx_chain("import ctypes; ctypes.string_at(0)"),
-    *((each.language, each.text(LAB)) for each in wrong_solutions(LAB)[:16]),
+    *((each.language, each.text(LAB)) for each in wrong_solutions(LAB)[:14]),
+    *((language, LAB.starter(language).read_text("utf-8")) for language in LAB.languages),
 ]
 
 
