@@ -115,13 +115,13 @@ class Setup:
         for n, ring in enumerate(rx):
             self.card.poke(f"rdt[{n}]", ring.size - 1)
         self.card.run()
-        self.case.note(f"the card is running, with {len(rx)} receive and {len(tx)} transmit queues")
+        self.case.note(f"the card is running (receive queues: {len(rx)}, transmit queues: {len(tx)})")
 
     def abandoned(self):
         self.running(self.rings(PracticeRx, 1), self.rings(PracticeTx, 1))
         self.card.poke("eims", 0xFFFF)
         self.device.header.command &= ~pci.Command.BUS_MASTER
-        self.case.note(" that its last driver left")
+        self.case.note(" as its last driver left it")
 
     def load_settings(self):
         """The model's reset leaves zeros in places where a card has settings, or rubbish."""

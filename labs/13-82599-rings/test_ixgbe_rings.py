@@ -338,7 +338,7 @@ def test_receive(case):
     taker.expect_batch(8, [], "nothing has arrived, so no descriptor has DD")
     because = "write-back has destroyed the address: the driver must know which packet each slot has"
     for count in (1, 23, *(case.random.randint(8, 20) for _ in range(3))):
-        case.note(f"{count} frames arrive")
+        case.note(f"{count} frames arrive" if count > 1 else "a frame arrives")
         taker.arrive(frames := case.frames(count, longest=1514))
         limit = case.random.randint(2, 7)
         taker.expect_batch(limit, frames[:limit], because)
