@@ -46,7 +46,7 @@ def _grader_digest(lab: LabInfo) -> str:
         for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
             if entry.is_dir() and entry.name not in ("__pycache__", "data"):
                 yield from sources(entry)
-            elif entry.name.endswith((".py", ".pyx", ".c", ".h")):
+            elif entry.name.endswith((".py", ".pyx", ".pxd", ".c", ".h")):
                 yield entry
 
     digest = hashlib.sha256(lab.hidden.read_bytes() if lab.hidden else b"")
