@@ -106,7 +106,7 @@ def _queue(queue: Virtqueue[object]) -> Picture:
 
 @_draw.register(Ring)
 def _ring(ring: Ring[Any]) -> Picture:
-    subject = Subject(ring.doorbell.device)
+    subject = Subject(ring.device)
     placements = subject.rings()
     if ring.name not in queue_names(placements):
         return parts.frame(f"{ring.name} ring", "", parts.note("The card is not running this queue.")), ()

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from pydriver.deadline import wait_until
+from pydriver.deadline import poll_until, wait_until
 from pydriver.device import Device
 from pydriver.errors import DeviceTimeoutError, DriverError
 from pydriver.extras import Counters, Details, Extra
@@ -59,6 +59,9 @@ TX_BUFFER_KIB, TX_RESERVE_KIB = 160, 10
 REPORT_EVERY = 32  # a write-back costs a bus transfer, so we ask for one only after so many frames
 
 DD, WHOLE_FRAME = int(RxStatus.DD), RxStatus.DD | RxStatus.EOP
+RS, TX_DD = int(TxCommand.RS), int(TxCommand.DD)
+# Looking a command up by length costs the interpreter far less than working it out.
+COMMAND_FOR = [TX_COMMAND | length * BOTH_LENGTHS for length in range(MAX_FRAME + 1)]
 
 
 # Initialisation
@@ -83,15 +86,16 @@ def reset(device: Device) -> None:
     regs.eimc = ALL_CAUSES
     # 5.2.5.3.2: a reset in the middle of a transfer can hang the bus, so let those under way end first.
     regs.rxctrl = 0
+    for n in range(MAX_QUEUES):
+        regs.rxdctl[n] = regs.txdctl[n] = 0
     regs.ctrl |= Ctrl.MASTER_DISABLE
-    with suppress(DeviceTimeoutError):  # if they never end, a reset is still the best that we can do
-        wait_until(lambda: not regs.status.MASTER_ENABLED, f"{device.name} to finish its DMA", 1.0)
-    # A link that works is left alone, since it can take seconds to come back.
-    resets = Ctrl.RST if link.works(device) else Ctrl.RST | Ctrl.LRST
-    regs.ctrl |= resets
-    time.sleep(0.001)  # the card must not be touched for this long
-    wait_until(lambda: not regs.ctrl & (Ctrl.RST | Ctrl.LRST), f"{device.name} to finish its reset")
-    time.sleep(0.010)
+    quiet = poll_until(lambda: not regs.status.MASTER_ENABLED, 1.0)
+    resets = Ctrl.RST | Ctrl.LRST if link.needs_reset(device) else Ctrl.RST
+    for _ in range(1 if quiet else 2):  # if they never end, a second reset clears what they bring in late
+        regs.ctrl |= resets
+        time.sleep(0.001)  # the card must not be touched for this long
+        wait_until(lambda: not regs.ctrl & (Ctrl.RST | Ctrl.LRST), f"{device.name} to finish its reset")
+        time.sleep(0.010)
     regs.eimc = ALL_CAUSES
 
 
@@ -171,7 +175,7 @@ class Adapter:
         """Setting RXEN while a frame is coming in can hang the card, so the path is halted meanwhile."""
         regs = self.regs
         regs.secrxctrl |= Secrxctrl.RX_DIS
-        wait_until(lambda: regs.secrxstat.SECRX_RDY, f"{self.device.name} to drain its receive path")
+        poll_until(lambda: regs.secrxstat.SECRX_RDY, 1.0)  # if it never drains, Intel's drivers go on too
         regs.rxctrl = Rxctrl.RXEN
         regs.secrxctrl &= ~Secrxctrl.RX_DIS
         regs["status"].read()  # writes are posted: only a read makes sure that they have arrived
@@ -196,6 +200,7 @@ class Adapter:
         regs.tdbal[n] = memory.device_address & 0xFFFF_FFFF
         regs.tdbah[n] = memory.device_address >> 32
         regs.tdlen[n] = memory.size
+        regs.rttdqsel, regs.rttbcnrc = n, 0  # Intel's drivers do not trust a reset to end a rate limit
         # With WTHRESH at 0, the card writes back exactly where RS asks for it.
         regs.txdctl[n] = regs.txdctl[n].replace(PTHRESH=32, HTHRESH=1, WTHRESH=0)
         regs.txdctl[n] |= Txdctl.ENABLE
@@ -210,9 +215,10 @@ class Adapter:
         return Clock(self.device, self.link.speed)
 
     def new_ring(self, name: str, kind: type[Any], size: int, tail: str) -> Ring[Any]:
-        self.device.doorbell(0, self.regs[tail].offset)  # from now on, a write to it is a plain store
+        doorbell = self.regs[tail].offset
+        self.device.doorbell(0, doorbell)  # from now on, a write to it is a plain store
         memory = self.device.platform.dma.alloc(size * DESCRIPTOR_SIZE)
-        self._rings.append(Ring(name, kind, memory, self.regs[tail]))
+        self._rings.append(Ring(name, kind, memory, self.device, doorbell))
         return self._rings[-1]
 
     def _flush(self) -> None:
@@ -239,6 +245,7 @@ class Ixgbe(Nic):
         self.adapter, self.index = adapter, index
         super().__init__(adapter.device, adapter.mode)
         self.regs = adapter.regs
+        self._bar = self.device.bar(0)
         self.before_close = adapter.before_close  # closing any queue closes them all
         self.extras = frozenset(Extra) - (set() if self.device.id in IDS_82599 else {Extra.LOOPBACK})
         self.rx: Ring[RxDescriptor] = adapter.new_ring(f"rx{index}", RxDescriptor, ring_size, f"rdt[{index}]")
@@ -258,22 +265,23 @@ class Ixgbe(Nic):
         """Take the buffers that the card has filled. Reading the head register would tell too, but slowly."""
         self.device.check_open()
         rx, packets, received = self.rx, [], 0
-        slot, desc, buffers, size = rx.clean, rx.desc, rx.buffers, rx.size
-        for _ in range(min(limit, rx.lent)):
-            status = desc[slot].status
-            if not status & DD:
-                break
-            buffer, buffers[slot] = buffers[slot], None
-            assert buffer is not None
+        slot, desc, buffers, after = rx.clean, rx.desc, rx.buffers, rx.after
+        while slot != rx.tail and limit > 0:
+            status, buffer = desc[slot].status, buffers[slot]
             length = status >> 32 & 0xFFFF
+            assert buffer is not None
             if status & WHOLE_FRAME == WHOLE_FRAME and 0 < length <= MAX_FRAME and not self.rx_discarding:
                 packets.append(Packet(buffer, length))
                 received += length
-            else:  # never trust a length that a device wrote
+            elif status & DD:  # never trust a length that a device wrote
                 self.pool.put(buffer)
                 self.rx_discarding = not status & RxStatus.EOP
                 self.stats.rx_errors += not self.rx_discarding
-            rx.clean = slot = (slot + 1) % size
+            else:  # the card works in order, so it has filled none after this one either
+                break
+            buffers[slot] = None
+            rx.clean = slot = after[slot]
+            limit -= 1
         if packets:
             read_barrier()  # a frame's bytes must be read after the DD that announces them
             self.stats.rx_packets += len(packets)
@@ -283,16 +291,14 @@ class Ixgbe(Nic):
     def refill(self) -> None:
         """Give the card an empty buffer for every free slot."""
         rx, take = self.rx, self.pool.take
-        slot, desc, buffers, size = rx.tail, rx.desc, rx.buffers, rx.size
-        for _ in range(rx.room):
-            # If the pool is empty, the ring stays short until a later call finds buffers again.
-            if (buffer := take()) is None:
-                break
+        slot, desc, buffers, after = rx.tail, rx.desc, rx.buffers, rx.after
+        # If the pool is empty, the ring stays short until a later call finds buffers again.
+        while after[slot] != rx.clean and (buffer := take()) is not None:
             buffers[slot] = buffer
             descriptor = desc[slot]
             descriptor.addr = buffer.address
             descriptor.status = 0  # or the DD of the last lap would pass for a new frame
-            slot = (slot + 1) % size
+            slot = after[slot]
         self._move_tail(rx, slot)
 
     def _move_tail(self, ring: Ring[Any], slot: int) -> None:
@@ -301,7 +307,7 @@ class Ixgbe(Nic):
             # The card fetches at once: the descriptors must be visible before the tail that announces them.
             write_barrier()
             ring.tail = slot
-            ring.doorbell.write(slot)
+            self._bar.write(ring.doorbell, 4, slot)
             self.stats.doorbells += 1
 
     def rx_ready(self) -> bool:
@@ -316,10 +322,10 @@ class Ixgbe(Nic):
         """Queue as many packets as fit and return how many. The card owns those until it has sent them."""
         self.reclaim_sent()
         tx, hand_to_card, sent = self.tx, self.pool.hand_to_card, 0
-        slot, desc, buffers, size = tx.tail, tx.desc, tx.buffers, tx.size
-        count = min(len(packets), tx.room)
+        slot, desc, buffers, after = tx.tail, tx.desc, tx.buffers, tx.after
+        packets = packets[: tx.room]
         try:
-            for packet in packets[:count]:
+            for packet in packets:
                 buffer, length = hand_to_card(packet)
                 sent += length
                 if length < SHORTEST_TX:
@@ -328,41 +334,41 @@ class Ixgbe(Nic):
                 buffers[slot] = buffer
                 descriptor = desc[slot]
                 descriptor.addr = buffer.address
-                descriptor.command = TX_COMMAND | length * BOTH_LENGTHS
-                slot = (slot + 1) % size
+                descriptor.command = COMMAND_FOR[length]
+                slot = after[slot]
         finally:  # even if one packet was not the caller's to send, those before it are now the card's
-            self.stats.tx_packets += (slot - tx.tail) % size
+            self.stats.tx_packets += (slot - tx.tail) % tx.size
             self.stats.tx_bytes += sent
             self.publish(slot)
-        return count
+        return len(packets)
 
     def publish(self, end: int) -> None:
         """Hand over the transmit descriptors before `end`. The last of each group asks for a report."""
         tx = self.tx
         slot = tx.tail
-        while slot != end:
-            last = (slot + min(REPORT_EVERY, (end - slot) % tx.size) - 1) % tx.size
+        while left := (end - slot) % tx.size:
+            last = (slot + (REPORT_EVERY if left > REPORT_EVERY else left) - 1) % tx.size
             if tx.buffers[last] is None:  # a context descriptor cannot ask, but a frame always follows it
-                last = (last + 1) % tx.size
-            tx.desc[last].command |= TxCommand.RS
+                last = tx.after[last]
+            tx.desc[last].command |= RS
             tx.reports.append(last)
-            slot = (last + 1) % tx.size
+            slot = tx.after[last]
         self._move_tail(tx, end)
 
     def reclaim_sent(self) -> int:
         """Put the buffers of sent frames back into the pool, and return how many slots are still lent."""
         self.device.check_open()
         tx, put = self.tx, self.pool.put
-        slot, buffers, size = tx.clean, tx.buffers, tx.size
+        slot, buffers, after = tx.clean, tx.buffers, tx.after
         # The card works in order, so one DD speaks for all descriptors before it too.
-        while tx.reports and tx.desc[tx.reports[0]].command & TxCommand.DD:
+        while tx.reports and tx.desc[tx.reports[0]].command & TX_DD:
             read_barrier()  # a buffer must not be used again before we have seen that
-            end = (tx.reports.popleft() + 1) % size
+            end = after[tx.reports.popleft()]
             while slot != end:
                 if (buffer := buffers[slot]) is not None:
                     buffers[slot] = None
                     put(buffer)
-                slot = (slot + 1) % size
+                slot = after[slot]
             tx.clean = end
         return tx.lent
 

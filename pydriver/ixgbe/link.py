@@ -2,19 +2,20 @@
 
 import time
 
+from pydriver.deadline import poll_until
 from pydriver.device import Device
 from pydriver.ixgbe.family import IDS_82599, IDS_SFP, IDS_X550
-from pydriver.ixgbe.registers import Autoc, Esdp, Hlreg0
+from pydriver.ixgbe.registers import Autoc, Autoc2, Esdp, Hlreg0
 
-FOUR_LANES, SERIAL = 1, 3  # values of autoc.LMS
+FOUR_LANES, SERIAL, NEGOTIATING = 1, 3, 4  # values of autoc.LMS; the last is a bit
 SPEEDS = {1: 100_000_000, 2: 1_000_000_000, 3: 10_000_000_000}
 NON_STANDARD_SPEEDS = {1: 5_000_000_000, 3: 2_500_000_000}
 
 
-def works(device: Device) -> bool:
-    """Whether the link is up, and not just because an earlier driver left it forced up."""
+def needs_reset(device: Device) -> bool:
+    """Not if it works, since it can take seconds to come back. But one left forced up is no link."""
     regs = device.regs
-    return bool(regs.links.UP) and not (device.id in IDS_82599 and regs.autoc.FLU)
+    return device.id in IDS_82599 and (not regs.links.UP or bool(regs.autoc.FLU))
 
 
 class Link:
@@ -24,12 +25,21 @@ class Link:
         self.loopback = False
 
     def start(self) -> None:
-        """The EEPROM has set the link up, and a copper PHY negotiates by itself. Only SFP+ may need help."""
+        """The EEPROM has set the link up, and only an 82599 gets any help. We do not talk to a copper PHY."""
         regs = self._regs
+        if self._id in IDS_82599:
+            regs.autoc2 &= ~Autoc2.LINK_DISABLE
         if self._id in IDS_SFP:
             regs.esdp &= ~Esdp.SDP3  # Linux's driver switches the laser off when it leaves
             if (autoc := regs.autoc).LMS != SERIAL:
-                regs.autoc = autoc.replace(LMS=SERIAL, RESTART_AN=1)
+                self._restart(autoc.replace(LMS=SERIAL))
+
+    def _restart(self, autoc: int) -> None:
+        """A new kind of link takes hold only after a moment in a kind that negotiates, as in Intel's code."""
+        regs = self._regs
+        regs.autoc = (autoc | Autoc.RESTART_AN) ^ Autoc.LMS.insert(0, NEGOTIATING)
+        poll_until(lambda: regs.anlp1.AN_STATE, 0.04)
+        regs.autoc = autoc | Autoc.RESTART_AN
 
     @property
     def speed(self) -> int:
@@ -46,10 +56,10 @@ class Link:
         if on:
             self._autoc_for_cable = regs.autoc
             regs.hlreg0 |= Hlreg0.LPBK
-            regs.autoc = Autoc.LMS.insert(Autoc.FLU | Autoc.RESTART_AN, FOUR_LANES)
+            self._restart(Autoc.LMS.insert(Autoc.FLU, FOUR_LANES))
         else:
             regs.hlreg0 &= ~Hlreg0.LPBK
-            regs.autoc = self._autoc_for_cable | Autoc.RESTART_AN
+            self._restart(self._autoc_for_cable)
         regs["status"].read()
         time.sleep(0.05)  # until then, links may still show the old link
         self.loopback = bool(on)

@@ -57,6 +57,14 @@ class Autoc(Fields):
     LMS = Field((15, 13), "The kind of link: 1 is 10G on four lanes, and 3 is 10G serial", decimal=True)
 
 
+class Autoc2(Fields):
+    LINK_DISABLE = Field((30, 28), "The EEPROM has switched the link off")
+
+
+class Anlp1(Fields):
+    AN_STATE = Field((19, 16), "How far negotiation has come; 0 until it starts", decimal=True)
+
+
 class Links(Fields):
     NON_STANDARD = Field(27, "On an X550, the speed is 5 Gbit/s for 1 and 2.5 Gbit/s for 3")
     SPEED = Field((29, 28), "1 is 100 Mbit/s, 2 is 1 Gbit/s, and 3 is 10 Gbit/s", decimal=True)
@@ -230,6 +238,8 @@ class Ixgbe(Block, layout="ixgbe", spec=datasheet("8.2.3")):
     eec = one(0x10010, RO, "The state of the EEPROM", Eec)
 
     autoc = one(0x042A0, RW, "How the link is brought up", Autoc)
+    autoc2 = one(0x042A8, RW, "More about how the link is brought up", Autoc2)
+    anlp1 = one(0x042B0, RO, "The state of negotiation with the far end", Anlp1)
     links = one(0x042A4, RO, "The state of the link", Links)
     hlreg0 = one(0x04240, RW, "What the MAC does to frames", Hlreg0)
     maxfrs = one(0x04268, RW, "The longest frame that is received", Maxfrs)

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from pydriver.device import Device
     from pydriver.pool import Buffer
     from pydriver.primitives import Memory
-    from pydriver.registers import Handle
 
 DESCRIPTOR_SIZE = 16
 RING_ALIGN = 128  # of a ring's address, and of its length in bytes
@@ -102,15 +101,19 @@ Descriptor = TypeVar("Descriptor", RxDescriptor, TxDescriptor)
 class Ring(Generic[Descriptor]):
     """The slots from `clean` up to `tail` are lent to the card, which may have finished with some."""
 
-    def __init__(self, name: str, kind: type[Descriptor], memory: Memory, doorbell: Handle) -> None:
+    def __init__(
+        self, name: str, kind: type[Descriptor], memory: Memory, device: Device, doorbell: int
+    ) -> None:
         self.name: str = name
         self.size: int = memory.size // DESCRIPTOR_SIZE
         self.memory: Memory = memory
-        self.doorbell: Handle = doorbell  # the tail register
+        self.device: Device = device
+        self.doorbell: int = doorbell  # the offset of the tail register
         self.desc: list[Descriptor] = kind.array(memory, 0, self.size)
         # Write-back destroys a descriptor's address, so only this says which buffer a slot has.
         self.buffers: list[Buffer | None] = [None] * self.size
         self.reports: deque[int] = deque()  # on transmit, the lent slots that have RS, oldest first
+        self.after = [*range(1, self.size), 0]  # each slot's next: cheaper to look up than to work out
         self.clean = 0
         self.tail = 0
 

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../deadline.h"
 #include "../platform.h"
 #include "ixgbe.h"
 
@@ -17,49 +16,45 @@ enum {
     REPORT_EVERY = 32, /* a write-back costs a bus transfer, so we ask for one only after so many frames */
 };
 
-#define wait_for(adapter, offset, mask, bits, to_do_what)                                                    \
-    (poll_for(HERE, REG(adapter, offset), mask, bits, DEVICE_TIMEOUT)                                        \
+#define wait_for(adapter, offset, mask, any_set, to_do_what)                                                 \
+    (poll_for(HERE, REG(adapter, offset), mask, any_set, DEVICE_TIMEOUT)                                     \
          ? 0                                                                                                 \
          : device_timed_out((adapter)->device, to_do_what))
-
-static bool poll_for(const struct caller *caller, struct reg reg, uint32_t mask, uint32_t bits,
-                     double timeout) {
-    for (struct deadline deadline = deadline_in(timeout); (reg_access(caller, reg, READ, 0) & mask) != bits;)
-        if (reg.region->device->fault.kind || !keep_waiting(&deadline))
-            return false;
-    return true;
-}
 
 /* Initialisation */
 
 /* 4.6.3.1 and 4.6.3.2. Afterwards the card has forgotten its rings, and raises no interrupt. */
 static int reset(const struct adapter *adapter) {
     set(adapter, EIMC, ALL_CAUSES);
-    /* 5.2.5.3.2: a reset in the middle of a transfer can hang the bus, so let those under way end first. If
-     * they never end, a reset is still the best that we can do. */
+    /* 5.2.5.3.2: a reset in the middle of a transfer can hang the bus, so let those under way end first. */
     set(adapter, RXCTRL, 0);
+    for (unsigned n = 0; n < MAX_QUEUES; n++) {
+        set(adapter, RXDCTL(n), 0);
+        set(adapter, TXDCTL(n), 0);
+    }
     set_bits(adapter, CTRL, CTRL_MASTER_DISABLE);
-    poll_for(HERE, REG(adapter, STATUS), STATUS_MASTER_ENABLED, 0, 1.0);
-    /* A link that works is left alone, since it can take seconds to come back. */
-    uint32_t resets = link_works(adapter) ? CTRL_RST : CTRL_RST | CTRL_LRST;
-    set_bits(adapter, CTRL, resets);
-    pause_for(1); /* the card must not be touched for this long */
-    if (wait_for(adapter, CTRL, CTRL_RST | CTRL_LRST, 0, "finish its reset") < 0)
-        return niclab_error();
-    pause_for(10);
+    bool quiet = poll_for(HERE, REG(adapter, STATUS), STATUS_MASTER_ENABLED, false, 1.0);
+    uint32_t resets = link_needs_reset(adapter) ? CTRL_RST | CTRL_LRST : CTRL_RST;
+    /* If they never end, a second reset clears what they bring in late. */
+    for (int left = quiet ? 1 : 2; left > 0; left--) {
+        set_bits(adapter, CTRL, resets);
+        pause_for(1); /* the card must not be touched for this long */
+        if (wait_for(adapter, CTRL, CTRL_RST | CTRL_LRST, false, "finish its reset") < 0)
+            return niclab_error();
+        pause_for(10);
+    }
     set(adapter, EIMC, ALL_CAUSES);
     return 0;
 }
 
 /* Setting RXEN while a frame is coming in can hang the card, so the path is halted meanwhile. */
-static int enable_rx(const struct adapter *adapter) {
+static void enable_rx(const struct adapter *adapter) {
     set_bits(adapter, SECRXCTRL, SECRXCTRL_RX_DIS);
-    if (wait_for(adapter, SECRXSTAT, SECRXSTAT_SECRX_RDY, SECRXSTAT_SECRX_RDY, "drain its receive path") < 0)
-        return niclab_error();
+    /* If it never drains, Intel's drivers go on too. */
+    poll_for(HERE, REG(adapter, SECRXSTAT), SECRXSTAT_SECRX_RDY, true, 1.0);
     set(adapter, RXCTRL, RXCTRL_RXEN);
     clear_bits(adapter, SECRXCTRL, SECRXCTRL_RX_DIS);
     flush_writes(adapter);
-    return 0;
 }
 
 /* Tell traces and debuggers of a ring that the card has started on. */
@@ -82,7 +77,7 @@ static int start_rx_queue(const struct adapter *adapter, struct ixgbe *queue) {
     clear_bits(adapter, DCA_RXCTRL(n), DCA_RXCTRL_MUST_CLEAR);
     set_bits(adapter, RXDCTL(n), RXDCTL_ENABLE);
     /* The card ignores a tail that moves before the queue runs. */
-    if (wait_for(adapter, RXDCTL(n), RXDCTL_ENABLE, RXDCTL_ENABLE, "enable a receive queue") < 0)
+    if (wait_for(adapter, RXDCTL(n), RXDCTL_ENABLE, true, "enable a receive queue") < 0)
         return niclab_error();
     place_ring(adapter->device, &queue->rx, "ixgbe.rx_desc");
     ixgbe_refill(queue);
@@ -107,7 +102,8 @@ static int start_receiving(struct adapter *adapter) {
     for (unsigned n = 0; n < adapter->queue_count; n++)
         if (start_rx_queue(adapter, &adapter->queues[n]) < 0)
             return niclab_error();
-    return enable_rx(adapter);
+    enable_rx(adapter);
+    return 0;
 }
 
 static int start_tx_queue(const struct adapter *adapter, struct ixgbe *queue) {
@@ -115,10 +111,12 @@ static int start_tx_queue(const struct adapter *adapter, struct ixgbe *queue) {
     set(adapter, TDBAL(n), (uint32_t)queue->tx.memory->device_address);
     set(adapter, TDBAH(n), (uint32_t)(queue->tx.memory->device_address >> 32));
     set(adapter, TDLEN(n), queue->tx.size * (uint32_t)sizeof(struct tx_descriptor));
+    set(adapter, RTTDQSEL, n);
+    set(adapter, RTTBCNRC, 0); /* Intel's drivers do not trust a reset to end a rate limit */
     /* With WTHRESH at 0, the card writes back exactly where RS asks for it. */
     replace_bits(adapter, TXDCTL(n), TXDCTL_THRESHOLDS(0x7F, 0x7F, 0x7F), TXDCTL_THRESHOLDS(32, 1, 0));
     set_bits(adapter, TXDCTL(n), TXDCTL_ENABLE);
-    if (wait_for(adapter, TXDCTL(n), TXDCTL_ENABLE, TXDCTL_ENABLE, "enable a transmit queue") < 0)
+    if (wait_for(adapter, TXDCTL(n), TXDCTL_ENABLE, true, "enable a transmit queue") < 0)
         return niclab_error();
     place_ring(adapter->device, &queue->tx, "ixgbe.tx_desc");
     return 0;
@@ -165,8 +163,8 @@ static int start(struct adapter *adapter, uint32_t ring_size) {
         return niclab_error();
     device_enable_dma(adapter->device);
     /* 3, 4. The card loads its settings and its address, and then prepares its DMA engine. */
-    if (wait_for(adapter, EEC, EEC_AUTO_RD, EEC_AUTO_RD, "read its EEPROM") < 0 ||
-        wait_for(adapter, RDRXCTL, RDRXCTL_DMAIDONE, RDRXCTL_DMAIDONE, "prepare its DMA engine") < 0)
+    if (wait_for(adapter, EEC, EEC_AUTO_RD, true, "read its EEPROM") < 0 ||
+        wait_for(adapter, RDRXCTL, RDRXCTL_DMAIDONE, true, "prepare its DMA engine") < 0)
         return niclab_error();
     set_bits(adapter, CTRL_EXT, CTRL_EXT_NS_DIS | CTRL_EXT_DRV_LOAD);
     /* 5. The link (4.6.4). It comes up in its own time, or never. */
@@ -376,7 +374,8 @@ static int set_promiscuous(struct niclab_nic *nic, bool on) {
     set(adapter, FCTRL, on ? FCTRL_BAM | FCTRL_MPE | FCTRL_UPE : FCTRL_BAM);
     for (unsigned n = 0; n < adapter->queue_count; n++)
         adapter->queues[n].nic.promiscuous = on;
-    return enable_rx(adapter) < 0 ? niclab_error() : niclab_check_alive(nic);
+    enable_rx(adapter);
+    return niclab_check_alive(nic);
 }
 
 /* Opening and closing */

@@ -3,6 +3,7 @@
 
 #include <time.h>
 
+#include "../deadline.h"
 #include "../nic.h"
 #include "../primitives.h"
 #include "registers.h"
@@ -65,6 +66,16 @@ static inline struct ixgbe *ixgbe_for(struct niclab_nic *nic, enum niclab_extra 
     return niclab_require(nic, extra) < 0 ? NULL : (struct ixgbe *)nic;
 }
 
+/* Read a register until some of these bits are set, or until none is. Returns whether that came in time. */
+static inline bool poll_for(const struct caller *caller, struct reg reg, uint32_t mask, bool any_set,
+                            double timeout) {
+    for (struct deadline deadline = deadline_in(timeout);
+         !(reg_access(caller, reg, READ, 0) & mask) == any_set;)
+        if (reg.region->device->fault.kind || !keep_waiting(&deadline))
+            return false;
+    return true;
+}
+
 static inline void pause_for(long milliseconds) {
     struct timespec left = {.tv_nsec = milliseconds * 1000000};
     while (nanosleep(&left, &left) < 0) /* a signal must not cut it short */
@@ -86,7 +97,7 @@ __attribute__((cold)) uint32_t ixgbe_pad(struct niclab_packet *packet);
 /* family.c */
 enum family ixgbe_family(const struct device *device);
 /* link.c */
-bool link_works(const struct adapter *adapter);
+bool link_needs_reset(const struct adapter *adapter);
 void link_start(const struct adapter *adapter);
 int64_t link_speed(const struct adapter *adapter);
 /* counters.c */

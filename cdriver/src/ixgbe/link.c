@@ -1,22 +1,31 @@
 /* The link: bringing it up (4.6.4), its speed, and loopback inside the MAC. */
 #include "ixgbe.h"
 
-enum { FOUR_LANES = 1, SERIAL = 3 }; /* values of AUTOC.LMS */
+enum { FOUR_LANES = 1, SERIAL = 3, NEGOTIATING = 4 }; /* values of AUTOC.LMS; the last is a bit */
 
-/* Whether the link is up, and not just because an earlier driver left it forced up. */
-bool link_works(const struct adapter *adapter) {
-    return get(adapter, LINKS) & LINKS_UP &&
-           !(adapter->family < FAMILY_X540 && get(adapter, AUTOC) & AUTOC_FLU);
+/* Not if it works, since it can take seconds to come back. But one left forced up is no link. */
+bool link_needs_reset(const struct adapter *adapter) {
+    return adapter->family < FAMILY_X540 &&
+           (!(get(adapter, LINKS) & LINKS_UP) || get(adapter, AUTOC) & AUTOC_FLU);
 }
 
-/* The EEPROM has set the link up, and a copper PHY negotiates by itself. Only SFP+ may need help. */
+/* A new kind of link takes hold only after a moment in a kind that negotiates, as in Intel's code. */
+static void restart(const struct adapter *adapter, uint32_t autoc) {
+    set(adapter, AUTOC, (autoc | AUTOC_RESTART_AN) ^ AUTOC_LMS(NEGOTIATING));
+    poll_for(HERE, REG(adapter, ANLP1), ANLP1_AN_STATE, true, 0.04);
+    set(adapter, AUTOC, autoc | AUTOC_RESTART_AN);
+}
+
+/* The EEPROM has set the link up, and only an 82599 gets any help. We do not talk to a copper PHY. */
 void link_start(const struct adapter *adapter) {
+    if (adapter->family < FAMILY_X540)
+        clear_bits(adapter, AUTOC2, AUTOC2_LINK_DISABLE);
     if (adapter->family != FAMILY_82599_SFP)
         return;
     clear_bits(adapter, ESDP, ESDP_SDP3); /* Linux's driver switches the laser off when it leaves */
     uint32_t autoc = get(adapter, AUTOC);
     if ((autoc & AUTOC_LMS(7)) != AUTOC_LMS(SERIAL))
-        set(adapter, AUTOC, (autoc & ~AUTOC_LMS(7)) | AUTOC_LMS(SERIAL) | AUTOC_RESTART_AN);
+        restart(adapter, (autoc & ~AUTOC_LMS(7)) | AUTOC_LMS(SERIAL));
 }
 
 /* In bit/s, or 0 without a link. */
@@ -48,10 +57,10 @@ int niclab_set_loopback(struct niclab_nic *nic, bool on) {
     if (on) {
         adapter->autoc_for_cable = get(adapter, AUTOC);
         set_bits(adapter, HLREG0, HLREG0_LPBK);
-        set(adapter, AUTOC, AUTOC_LMS(FOUR_LANES) | AUTOC_FLU | AUTOC_RESTART_AN);
+        restart(adapter, AUTOC_LMS(FOUR_LANES) | AUTOC_FLU);
     } else {
         clear_bits(adapter, HLREG0, HLREG0_LPBK);
-        set(adapter, AUTOC, adapter->autoc_for_cable | AUTOC_RESTART_AN);
+        restart(adapter, adapter->autoc_for_cable);
     }
     flush_writes(adapter);
     pause_for(50); /* until then, LINKS may still show the old link */

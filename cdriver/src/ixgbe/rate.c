@@ -1,5 +1,4 @@
 /* The rate limit of a transmit queue (7.7.2). After each frame it waits, in proportion to the length. */
-#include "../deadline.h"
 #include "ixgbe.h"
 
 enum {

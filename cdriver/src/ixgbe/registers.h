@@ -28,6 +28,10 @@
 #define AUTOC_FLU BIT(0)
 #define AUTOC_RESTART_AN BIT(12)
 #define AUTOC_LMS(mode) ((uint32_t)(mode) << 13)
+#define AUTOC2 0x042A8
+#define AUTOC2_LINK_DISABLE (UINT32_C(7) << 28)
+#define ANLP1 0x042B0
+#define ANLP1_AN_STATE (UINT32_C(0xF) << 16)
 #define LINKS 0x042A4
 #define LINKS_NON_STANDARD BIT(27)
 #define LINKS_SPEED(links) ((links) >> 28 & 3)

@@ -2,7 +2,6 @@
  *
  * Each direction has room for one timestamp, and takes no other until that one has been read.
  */
-#include "../deadline.h"
 #include "ixgbe.h"
 
 enum {
