@@ -100,18 +100,17 @@ def rfc2544(
         if forwarder or command:
             _await_first_frame(tester, packet)
         output.say(f"rfc2544: {tester.sender.name} up on {lab.platform.name}. Ctrl-C stops.")
-        with _progress_bar() as progress:
-            report = traffic.rfc2544(
-                tester,
-                sizes,
-                duration=seconds,
-                max_rate=rate,
-                resolution=resolution / 100,
-                method=method,
-                forwarder=timed,
-                template=packet,
-                progress=progress,
-            )
+        report = traffic.rfc2544(
+            tester,
+            sizes,
+            duration=seconds,
+            max_rate=rate,
+            resolution=resolution / 100,
+            method=method,
+            forwarder=timed,
+            template=packet,
+            progress=None if sys.stderr.isatty() else _say_progress,
+        )
     if as_json:
         output.print_json(
             {"command": "rfc2544", "forwarder": forwarder or command or limit, **report.as_json()}
@@ -210,17 +209,5 @@ def _await_first_frame(tester: "Tester", packet: object) -> None:
             )
 
 
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[float, str], None]]:
-    """A bar in a terminal, and a line for each trial anywhere else."""
-    if not sys.stderr.isatty():
-        yield lambda share, text: output.say(f"rfc2544: {share:4.0%} {text}")
-        return
-
-    from rich import progress
-
-    columns = progress.BarColumn(), progress.TaskProgressColumn(), progress.TextColumn("{task.description}")
-    # Drawn between trials only: a thread that redraws would take the generator's time.
-    with progress.Progress(*columns, console=output.console(True), auto_refresh=False, transient=True) as bar:
-        task = bar.add_task("", total=1.0)
-        yield lambda share, text: bar.update(task, completed=share, description=text, refresh=True)
+def _say_progress(share: float, text: str) -> None:
+    output.say(f"rfc2544: {share:4.0%} {text}")

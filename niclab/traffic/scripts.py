@@ -12,7 +12,8 @@ from pydriver.nic import mac_bytes
 
 def flows_of(script: Path) -> list[Traffic]:
     """Run a Python file, and return its `flows`."""
-    script.read_bytes()  # So that a missing file is reported as any other is.
+    if b"\0" in script.read_bytes():
+        raise TrafficError(f"{script} is not Python text: save it as UTF-8. For a capture, use --replay")
     try:
         flows = runpy.run_path(str(script), run_name="__niclab__").get("flows")
     except SyntaxError as error:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from niclab.traffic.bar import Progress, progress_bar
 from niclab.traffic.errors import TrafficError
 from niclab.traffic.flows import Flow
 from niclab.traffic.generator import Beside
@@ -19,9 +21,6 @@ SIZES = (60, 124, 252, 508, 1020, 1276, 1514)  # Those of section 9.1, less the 
 RFC_SECONDS = 60  # Section 24.
 FEWEST_FRAMES = 100  # A trial with fewer would say little, so the search goes no lower.
 FIRST_CONTACT = 3  # How often a few frames are sent before it is clear that nothing forwards them.
-
-# It is told the share of the work that is done, and what is being tried.
-Progress = Callable[[float, str], None]
 
 
 @dataclass(frozen=True)
@@ -170,21 +169,19 @@ def rfc2544(
     clock = tests[0].make_contact().clock
     # Two trials to find the decade, those that halve the interval, one for latency, and some for loss.
     expected = 3 + math.log2(math.log(4) / resolution) + 1 + 6
-    results = []
-    for index, test in enumerate(tests):
+    results: list[SizeResult] = []
+    with nullcontext(progress) if progress else progress_bar() as show:
 
-        def tell(trials: int, text: str, index: int = index) -> None:
-            if progress:
-                progress((index + min(trials / expected, 0.99)) / len(tests), text)
+        def tell(trials: int, text: str) -> None:
+            show((len(results) + min(trials / expected, 0.99)) / len(tests), text)
 
         try:
-            results.append(test.run(resolution, tell))
+            for test in tests:
+                results.append(test.run(resolution, tell))
+            show(1.0, "done")
         except KeyboardInterrupt:  # An hour's results are not thrown away for that.
             if not results:
                 raise
-            break
-    if progress:
-        progress(1.0, "done")
     ends = tester.sender.name, tester.receiver.name, tester.lab.platform.name
     cable, interrupted = tester.calibrate(), len(results) < len(tests)
     return Report(*ends, method, clock, as_seconds(duration), resolution, cable, results, interrupted)

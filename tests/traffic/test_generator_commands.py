@@ -71,7 +71,9 @@ def test_values_as_they_are_typed(text, values):
     assert [getattr(Ether(frame)[layer], field) for frame in Flow(vary={name: parsed}).frames(3)] == values
 
 
-@pytest.mark.parametrize(("text", "message"), [("flow = 1", "must set `flows`"), ("\nflows = [", "line 2")])
+@pytest.mark.parametrize(
+    ("text", "message"), [("flow = 1", "must set `flows`"), ("\nflows = [", "line 2"), ("f\0l\0", "UTF-8")]
+)
 def test_a_bad_script_is_named(tmp_path, text, message):
     (tmp_path / "bad.py").write_text(text)
     with pytest.raises(TrafficError, match=f"bad.py.*{message}"):
