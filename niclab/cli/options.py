@@ -53,10 +53,6 @@ Duration = Annotated[
     float | None,
     _option("--duration", "TIME", units.parse_duration, "Stop after TIME, such as 10s or 500ms."),
 ]
-Rate = Annotated[
-    units.Rate | None,
-    _option("--rate", "RATE", units.parse_rate, "Such as 10kpps or 500Mbit/s. Default: as fast as possible."),
-]
 
 
 def _rate_or_share(text: str) -> str:
