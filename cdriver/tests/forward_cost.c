@@ -1,8 +1,9 @@
 /* The driver's own cost, on a card in ordinary memory. niclab/measure/cost.py runs this.
  *
- *     forward_cost virtio|82599 forward|generate RING_SIZE BATCH ROUNDS
+ *     forward_cost virtio|82599 forward|generate|rounds RING_SIZE BATCH ROUNDS
  *
  * It prints nanoseconds a packet. Under callgrind, the two functions below say what is to be counted.
+ * `rounds` forwards too, but prints the nanoseconds of each round.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -64,6 +65,23 @@ __attribute__((noinline)) void niclab_counted(long rounds) {
     __asm__ volatile(""); /* keeps the call above from becoming a jump */
 }
 
+static bool time_each(long rounds) {
+    double *seconds = calloc((size_t)rounds, sizeof(*seconds)); /* printing in between would cool the cache */
+    if (!seconds)
+        return false;
+    for (long i = 0; i < rounds; i++) {
+        left_uncounted(bench.batch);
+        double start = niclab_now();
+        forward(bench.nics[0], bench.batch);
+        seconds[i] = niclab_now() - start;
+    }
+    left_uncounted(0);
+    for (long i = 0; i < rounds; i++)
+        printf("%.0f\n", 1e9 * seconds[i]);
+    free(seconds);
+    return true;
+}
+
 int main(int argc, char **argv) {
     if (argc != 6)
         return 2;
@@ -83,6 +101,8 @@ int main(int argc, char **argv) {
     }
     numbered_frame(frame, FRAME_SIZE);
     run(WARM_UP);
+    if (strcmp(argv[2], "rounds") == 0)
+        return !time_each(rounds) || niclab_disconnect(bench.lab) < 0;
 
     double start = niclab_now();
     niclab_counted(rounds);

@@ -29,10 +29,16 @@ LARGEST_VIRTQUEUE = 32768
 class StillPort:
     """`nic` is the kit's driver, and `card` what stands for the device."""
 
-    def __init__(self, nic: str = "virtio", driver: str = "cython", ring_size: int | None = None) -> None:
+    def __init__(
+        self,
+        nic: str = "virtio",
+        driver: str = "cython",
+        ring_size: int | None = None,
+        platform: StillPlatform | None = None,  # one that has its DMA memory from elsewhere
+    ) -> None:
         if nic not in NICS:
             raise PortError(f"a still card is one of {', '.join(NICS)}, not {nic!r}")
-        self.lab = Lab(StillPlatform(nic, ring_size or 256))
+        self.lab = Lab(platform or StillPlatform(nic, ring_size or 256))
         self.lab._place = object()  # it competes with no other lab, so a later cell does not close it
         primitives.observers.append(_finish_reset)
         try:
