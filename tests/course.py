@@ -57,8 +57,10 @@ def run(name, times=1, allow_errors=False):
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code" for _ in range(times)]
     notebook.cells = [nbformat.v4.new_code_cell(cell.source) for cell in cells]
+    # A progress bar is an Output widget, which nbclient can only follow if it keeps the widgets' state.
+    measures = any("niclab.measure" in cell.source for cell in cells)
     client = NotebookClient(
-        notebook, timeout=280, startup_timeout=120, allow_errors=allow_errors, store_widget_state=False
+        notebook, timeout=280, startup_timeout=120, allow_errors=allow_errors, store_widget_state=measures
     )
     client.execute(cwd=FOLDER, env=jupyter.environment())
     shown = defaultdict(list)

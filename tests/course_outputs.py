@@ -138,6 +138,36 @@ SHOWN = {
         r".*(IP True, UDP True, as Scapy has it: True\n){2}",
         "clock": r"takes 3[12]\d ns.*every 67.2 ns.*every 512.0 ns",
     },
+    "14-batch-size": {
+        "alone": r"Python +compiled driver +C .*\n  32 +\d.* 27\.4 +0\.14\n.*Published: Emmerich.*Axes",
+        "fit": r"Python .*compiled driver .*C +C = .*at a batch of",
+        "cards": r"rate.*\n  128 +\d.*doorbells.*\n  128 +\d.*played by.*Axes",
+    },
+    "15-ring-size": {
+        "stepped": r"64 +3\.\d+ +9\.\d+ +5\.2 +8\.3\n.*4096 +3\.\d+ +41\d +5\.4 +425\n.*Axes",
+        "loss": r"64 +27\.\d +28\.\d\n +512 +0 +28\.\d\n +4096 +0 +28\.\d\n.*Axes",
+        "own": r"ring size / rate.*\n  4096 +\d.*Ring 64: it forwarded.*lost [1-9]\d%.*Axes",
+    },
+    "16-polling-and-interrupts": {
+        "cpu": r"poll +hybrid +interrupt\n.*\n  10000 +\d.*Axes",
+        "latency": r"poll +\d\S* +3\.8\n +interrupt +\d\S* +7\.7\n.*Axes",
+        "distribution": r"Axes",
+        "throttle": r"gap 200 µs +(9\d|10\d) +99\.3\n.*gap 200 µs +(19\d|20\d) .*Gap 200 µs: 11 interrupts",
+    },
+    "17-python-cython-c": {
+        "python": r"^\d+ ns a packet",
+        "cprofile": r"^( *\d+% +[\d.]+ calls a packet [^\n]+\n){6}$",
+        "batch": r"with_packets +\d.*with_numpy +\d",
+        "ladder": r"Python .*compiled driver .*Batch and NumPy .*Cython .*100\.0% of C.*Published.*Axes",
+        "profile": r"receive( +[\d.]+){2} +43\.8\n.*buffers( +[\d.]+){2} +29\.7\n.*Axes",
+        "tail": r"generation 0: +[1-9].*no collector +Cython +C .*median( +[\d.,]+){5} +3\.8\n.*Axes",
+    },
+    "18-memory": {
+        "prefetch": r"hash, cold +\d.*Cannot show here: prefetching on cards.*Axes",
+        "tlb": r"(ring of 8192|Cannot show here).*Published.*Axes",
+        "iommu": r"\n  256 +100 +\d.*Cannot show here: misses in the IOMMU's TLB.*Axes",
+        "numa": r"both far .*61\.1\n.*(All near: thread on node \d|Cannot show here: placement).*Axes",
+    },
     "19-rate-control": {
         "setup": r"10\.0\.0\.1:4000.*0x65bd.*10\.0\.0\.3:4000.*0x65bb",
         "sleep": r"mean rate off by -\d",

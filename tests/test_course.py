@@ -27,6 +27,11 @@ LABS = {
     "11-vfio": "11-e1000",
     "12-python-and-c": "10-router",
     "13-82599": "12-82599-init",
+    "14-batch-size": "14-fast-forwarder",
+    "15-ring-size": "07-batching",
+    "16-polling-and-interrupts": "08-interrupts",
+    "17-python-cython-c": "14-fast-forwarder",
+    "18-memory": "14-fast-forwarder",
     "19-rate-control": "15-pacer",
     "20-traffic-patterns": "15-pacer",
     "21-app-graph": "16-app",
@@ -36,7 +41,9 @@ PUBLIC = {
     "niclab",
     "niclab.apps",
     "niclab.cdriver",
+    "niclab.experiments",
     "niclab.graph",
+    "niclab.measure",
     "niclab.model82599",
     "niclab.traffic",
     "niclab.widgets",
@@ -81,7 +88,7 @@ def test_it_is_stored_without_outputs_or_metadata(name):
 
 @each_notebook
 def test_it_imports_only_the_public_interface(name):
-    code = "\n".join(course.sources(name, "code"))
+    code = "\n".join(cell for cell in course.sources(name, "code") if not cell.startswith("%"))
     helpers = [path.read_text() for path in course.FOLDER.glob("*.py")]
     for node in (node for source in (code, *helpers) for node in ast.walk(ast.parse(source))):
         if isinstance(node, ast.ImportFrom) and node.module.startswith(("niclab", "pydriver")):

@@ -1,0 +1,88 @@
+"""Load without a generator: frames that go back and forth on one cable for as long as we return them."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Self
+
+from niclab.experiments.caveats import is_emulated
+from niclab.experiments.ticker import FRAME
+from niclab.lab import Lab
+from pydriver import Batch, DeviceTimeoutError, PortError
+from pydriver.deadline import DEVICE_TIMEOUT
+from pydriver.pool import MAX_FRAME
+
+IN_FLIGHT = 128  # from each end. Both lots fit one ring together, so no card ever has to drop
+LOOKS = 16  # rounds between two looks at the clock
+CRC = 4
+
+
+class Loop:
+    """Both ends of a cable send back what they receive, so one thread forwards in both directions.
+
+    Nothing else takes a core, and real cards need no second machine. `size` is a frame's with its CRC.
+    """
+
+    def __init__(self, lab: Lab, port: str | None = None, *, size: int = 64) -> None:
+        if not 64 <= size <= MAX_FRAME:
+            raise ValueError(f"a frame has 64 to {MAX_FRAME} bytes, not {size}")
+        self.lab, self.port = lab, port or cabled_port(lab)
+        if not (peer := lab.platform.port(self.port).peer):
+            raise PortError(f"the far end of {self.port} is not in this machine, and a loop needs both ends")
+        frame = FRAME.ljust(size - CRC, b"\0")
+        with ExitStack() as stack:
+            self.nics = [stack.enter_context(lab.open(name, driver="cython")) for name in (self.port, peer)]
+            stack.callback(self._drain)
+            for nic in self.nics:
+                nic.wait_for_link()
+            for nic in self.nics:
+                nic.send([frame] * IN_FLIGHT)
+            self._ports = stack.pop_all()
+
+    def mpps(
+        self, seconds: float = 0.1, *, batch: int = 32, work: Callable[[Batch], object] | None = None
+    ) -> float:
+        """Forward for so long, and return millions of frames a second. `work` is given each batch."""
+        ends = [(nic.rx_path().receive, nic.tx_path().send, Batch(self.lab.pool, batch)) for nic in self.nics]
+        moved, start = 0, time.perf_counter()
+        # The frames that were waiting at the start say nothing about the cards. So go on until all are back.
+        while (now := time.perf_counter()) < start + seconds or moved < 4 * IN_FLIGHT:
+            if now > start + seconds + 10 * DEVICE_TIMEOUT:
+                raise DeviceTimeoutError(
+                    f"the frames on the cable of {self.port} are gone: is it plugged in?"
+                )
+            before = moved
+            for _ in range(LOOKS):
+                for receive, send, packets in ends:
+                    if receive(packets) and work:
+                        work(packets)
+                    moved += send(packets)
+            if moved == before:
+                os.sched_yield()  # an emulated card may need this very core
+        for nic, (_, _, packets) in zip(self.nics, ends, strict=True):
+            nic.send(list(packets))  # what had no room yet must stay in the loop
+            packets.free()
+        return moved / (now - start) / 1e6
+
+    def _drain(self) -> None:
+        for nic in self.nics:
+            while not nic.closed and nic.receive(timeout=0):
+                pass
+
+    def close(self) -> None:
+        self._ports.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def cabled_port(lab: Lab) -> str:
+    """The first port whose cable has both ends here. Real cards come before emulated ones."""
+    names = [name for name, port in lab.ports.items() if port.peer]
+    if not names:
+        raise PortError("no cable has both ends in this machine: set NICLAB_PLATFORM=embedded")
+    return min(names, key=lambda name: is_emulated(lab, name))

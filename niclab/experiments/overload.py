@@ -1,0 +1,64 @@
+"""Every frame's way through a forwarder, on the 82599 model's stepped clock.
+
+A `Tester` wakes for each frame that it paces. This wakes only for the forwarder's rounds, and takes the times
+from the model's record of its cables, which makes a long overload quick.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from niclab.experiments.ticker import FRAME, STAMP
+from niclab.lab import connect
+from niclab.model82599 import Model
+from niclab.traffic import TimedForwarder
+from pydriver import Batch, Nic
+
+ROOM = 4096  # in the rings of the sender and the receiver, which must never be what is too small
+QUIET = 5000  # nanoseconds in which nothing has moved: no frame is on a cable any more
+
+
+def latencies(due: ArrayLike, ring_size: int, forwarder: Callable[[Nic, Nic], TimedForwarder]) -> Any:
+    """Send a frame at each of the times `due`, as near as the cable allows. All times are in µs.
+
+    `forwarder(left, right)` is given two ports with rings of `ring_size`. The result has the time from wire
+    to wire for each frame, or NaN if it was lost.
+    """
+    times = 1000 * np.asarray(due, float)
+    if times.ndim != 1 or not len(times) or not np.isfinite(times).all() or (np.diff(times) < 0).any():
+        raise ValueError("`due` is a list of times in µs, the earliest first")
+    rows, lengths = (
+        np.tile(np.frombuffer(FRAME, np.uint8), (len(times), 1)),
+        np.full(len(times), 60, np.uint16),
+    )
+    rows[:, STAMP] = np.arange(len(times), dtype=np.uint64).view(np.uint8).reshape(-1, 8)
+
+    with connect(nic="82599", platform="embedded", private=True) as lab:
+        sizes = {"a0": ROOM, "a1": ring_size, "b0": ring_size, "b1": ROOM}
+        nics = [lab.open(name, ring_size=size, driver="cython") for name, size in sizes.items()]
+        sender, left, right, receiver = nics
+        for nic in nics:
+            nic.wait_for_link()
+        model, between = Model(lab), forwarder(left, right)
+        model.stop_clock()
+        model.record("a0")
+        model.record("b0")
+        outgoing, incoming, arrived = Batch(lab.pool, 256), Batch(lab.pool, 256), []
+        loaded, now, last_moved = 0, 0.0, 0.0
+        while loaded < len(times) or outgoing or between.holds_frames or now - last_moved < QUIET:
+            moved = between.poll(now)
+            loaded += outgoing.load(rows, lengths, loaded, int(np.searchsorted(times, between.wakes_at)))
+            moved |= sender.tx_path().send(outgoing) > 0
+            while receiver.rx_path().receive(incoming):
+                arrived.append(incoming.headers[:, STAMP].copy().view(np.uint64).ravel())
+                incoming.free()
+            model.step(between.wakes_at - now)
+            now = between.wakes_at
+            last_moved = now if moved else last_moved
+        left_at, passed_at = (np.array([frame.start for frame in model.wire(port)]) for port in ("a0", "b0"))
+
+    numbers, result = np.concatenate(arrived), np.full(len(times), np.nan)
+    result[numbers] = (passed_at - left_at[numbers]) / 1000
+    return result

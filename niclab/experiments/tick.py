@@ -1,0 +1,48 @@
+"""The process of a `Ticker`. For each line `RATE SECONDS` it sends, and then prints how many frames."""
+
+import socket
+import sys
+import time
+from pathlib import Path
+
+import niclab
+from niclab.experiments.ticker import FRAME, STAMP, now
+from pydriver import DriverError, Nic
+from pydriver.platforms.embedded import EmbeddedPlatform
+
+
+def _send(nic: Nic, rate: float, seconds: float) -> int:
+    sent, start = 0, time.monotonic()
+    while sent < rate * seconds and (not sent or time.monotonic() < start + seconds):
+        time.sleep(max(0.0, start + sent / rate - time.monotonic()))  # it leaves the cores to the others
+        packet = nic.pool.alloc(FRAME)
+        packet[STAMP] = now().to_bytes(8, "big")
+        if nic.tx_batch([packet]):
+            sent += 1
+        else:
+            packet.free()
+    return sent
+
+
+def _connect(platform: str, place: str) -> niclab.Lab:
+    if not place:
+        return niclab.connect(platform=platform)
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(place)
+    return niclab.Lab(EmbeddedPlatform(connection, "a notebook's ticker", Path(place)))
+
+
+def main(port: str, platform: str, place: str) -> None:
+    with _connect(platform, place) as lab:
+        nic = lab.open(port, driver="cython")
+        nic.wait_for_link()
+        print(0, flush=True)
+        for line in sys.stdin:
+            print(_send(nic, *map(float, line.split())), flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except DriverError as error:
+        sys.exit(str(error))

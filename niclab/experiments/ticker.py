@@ -1,0 +1,82 @@
+"""Frames that say when they left. Their sender is a process, so that it needs none of the receiver's GIL."""
+
+import math
+import select
+import subprocess
+import time
+from contextlib import suppress
+from typing import Self
+
+from niclab.lab import Lab
+from niclab.labd.launch import python_command
+from pydriver import DriverError, Packet
+from pydriver.platforms.embedded import EmbeddedPlatform
+
+STOP_TIMEOUT = 10.0
+FRAME = bytes.fromhex("ffffffffffff 020000000001 88b5").ljust(60, b"\0")
+STAMP = slice(14, 22)
+
+
+def now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)  # which is the same in every process
+
+
+class Ticker:
+    """It holds `port` until it is closed."""
+
+    def __init__(self, lab: Lab, port: str) -> None:
+        platform = lab.platform
+        place = str(platform.socket_path) if isinstance(platform, EmbeddedPlatform) else ""
+        self.sent = 0  # in the latest run that has ended
+        self._running = False
+        self._process = subprocess.Popen(
+            python_command("niclab.experiments.tick", platform.port(port).name, platform.name, place),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,  # a notebook's Stop button is for the receiver
+        )
+        self._hear()
+
+    def _hear(self) -> None:
+        assert self._process.stdout
+        said = self._process.stdout.readline()
+        if not said.strip().isdigit():
+            said += self._process.stdout.read()
+            self.close()
+            raise DriverError(f"the ticker has ended: {said.strip()[-1000:]}")
+        self.sent, self._running = int(said), False
+
+    def start(self, rate: float, seconds: float) -> None:
+        """Send `rate` frames a second for so long, or as many as this machine can."""
+        if not (0 < rate < math.inf and 0 < seconds < math.inf):
+            raise ValueError(f"a rate and a duration are above 0, not {rate} and {seconds}")
+        if self._running:  # a run that was interrupted
+            self._hear()
+        print(rate, seconds, file=self._process.stdin, flush=True)
+        self._running = True
+
+    @property
+    def running(self) -> bool:
+        assert self._process.stdout
+        if self._running and select.select([self._process.stdout], [], [], 0)[0]:
+            self._hear()
+        return self._running
+
+    @staticmethod
+    def age(packet: Packet) -> int:
+        """The nanoseconds since one of its frames was made, just before it went to the sending card."""
+        return now() - int.from_bytes(packet[STAMP], "big")
+
+    def close(self) -> None:
+        with suppress(subprocess.TimeoutExpired, ValueError):  # the latter if it was closed before
+            self._process.communicate(timeout=STOP_TIMEOUT)
+        self._process.kill()
+        self._process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,112 @@
+"""What the notebooks of experiments stand on. Only the model's stepped clock gives times that are checked."""
+
+import gc
+import os
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+
+import niclab
+from niclab import experiments
+from niclab.experiments import Loop, Pauses, Ticker, latencies, numa, pages
+from niclab.measure import Report, StillPort
+from niclab.traffic import TimedForwarder
+from pydriver import Batch, DriverError, SetupError
+
+TEN_MPPS = partial(TimedForwarder, per_round="1us", per_frame="68.75ns", batch=32)
+
+
+@pytest.mark.parametrize("nic", ["virtio", "82599"])
+def test_a_loop_keeps_all_of_its_frames_going_and_leaks_none(nic):
+    with niclab.connect(nic=nic, private=True) as lab:
+        lengths = []
+        with Loop(lab, size=128) as loop:
+            assert loop.mpps(0.01, batch=7, work=lambda batch: lengths.append(batch.lengths.tolist())) > 0
+            arrived, deadline = 0, time.monotonic() + 60
+            while arrived < 256 and time.monotonic() < deadline:
+                arrived += sum(len(each.receive(0.01)) for each in loop.nics)
+            assert arrived == 256
+        assert {length for batch in lengths for length in batch} == {124} and max(map(len, lengths)) <= 7
+        assert lab.pool.available == lab.pool.capacity
+
+
+def test_an_overloaded_ring_is_as_slow_as_it_is_long_and_loses_the_excess():
+    late = latencies(np.arange(4000) / 14, 256, TEN_MPPS)[2000:]
+    assert 25.6 <= np.nanmedian(late) <= 25.6 + 2 * 3.2
+    assert np.isnan(late).mean() == pytest.approx(4 / 14, abs=0.01)
+
+
+def test_a_lone_frame_takes_a_round_or_two():
+    assert all(1 < each < 3 for each in latencies([0, 20], 64, TEN_MPPS))
+
+
+@pytest.mark.parametrize("due", [[], [2, 1], [float("nan")], [[1]]])
+def test_times_that_are_no_schedule_are_refused(due):
+    with pytest.raises(ValueError, match="the earliest first"):
+        latencies(due, 64, TEN_MPPS)
+
+
+def test_a_frame_waits_for_its_interrupt_only_under_throttling():
+    waits, interrupts = experiments.waits_for_interrupt(0, frames=10)
+    assert interrupts == 10 and max(waits) <= 1  # one step of the clock
+    waits, interrupts = experiments.waits_for_interrupt(51.2e-6, frames=20)
+    assert interrupts == 5 and 40 <= max(waits) <= 52
+
+
+def test_a_ticker_sends_stamped_frames_and_gives_its_port_back():
+    with niclab.connect(private=True) as lab:
+        nic, start = lab.open("a1"), time.monotonic_ns()
+        with Ticker(lab, "a0") as ticker:
+            with pytest.raises(DriverError, match="a0 is held by"):
+                Ticker(lab, "a0")
+            ticker.start(1000, 0.01)
+            while ticker.running:
+                time.sleep(0.01)
+            frames = nic.receive(30, count=ticker.sent)
+            assert 1 <= len(frames) == ticker.sent <= 10
+            assert 0 < ticker.age(lab.pool.alloc(frames[0])) < time.monotonic_ns() - start
+        lab.open("a0")
+
+
+def test_each_round_is_timed_and_each_collection_noted():
+    with StillPort("82599") as port, Pauses() as pauses:
+        rx, tx, batch = port.nic.rx_path(), port.nic.tx_path(), Batch(port.nic.pool)
+        times = experiments.round_times(port, lambda: (rx.receive(batch), tx.send(batch)), 120, seconds=60)
+        assert (len(times), port.card.sent) == (120, 120 * 32)
+        gc.collect()
+    assert "generation 2:      1 runs" in repr(pauses)
+    assert len(experiments.round_times_in_c(120)) == 120
+    experiments.add_percentiles(report := Report("", "", ""), "these", range(101))
+    assert [each.spread.median for each in report.results] == [50, 99, 100, 100]
+    assert "with 101 rounds" in report.notes[0]
+
+
+def test_a_still_port_has_the_pages_that_were_asked_for_or_says_so(monkeypatch):
+    with pages.still_port(pages.SMALL) as port:
+        assert pages.page_size(port.lab) == pages.SMALL
+        assert experiments.mpps(port, lambda: port.nic.tx_batch(port.nic.rx_batch())) > 0
+    monkeypatch.setattr("mmap.MADV_HUGEPAGE", pages.mmap.MADV_NOHUGEPAGE)  # a kernel that has none to give
+    with pytest.raises(SetupError, match="gave no huge pages"):
+        pages.still_port(pages.HUGE)
+
+
+def test_without_vfio_no_page_size_is_pretended(monkeypatch):
+    monkeypatch.setenv("NICLAB_PLATFORM", "embedded")
+    assert "VFIO" in pages.lack_of_iommu()
+    with pytest.raises(SetupError, match="VFIO"), pages.behind_iommu(pages.SMALL):
+        pass
+    assert pages.SWITCH not in os.environ
+
+
+def test_two_nodes_give_four_placements_around_the_cards(monkeypatch, tmp_path):
+    cpu = min(os.sched_getaffinity(0))
+    for folder in (f"node0/cpu{cpu}", f"node1/cpu{cpu}", "node2/cpu9999", "node3/memory0"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.setattr(numa, "NODES", tmp_path)
+    assert numa.nodes() == {0: {cpu}, 1: {cpu}}
+    expected = {"all near": (1, 1), "memory far": (1, 0), "thread far": (0, 1), "both far": (0, 0)}
+    assert numa.placements(near=1) == expected
+    with pytest.raises(SetupError, match="no node 2"), numa.placed(numa.Placement(0, 2)):
+        pass
