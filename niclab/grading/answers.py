@@ -79,11 +79,18 @@ def answer_at(lab: LabInfo, language: str, locate: Callable[[LabInfo], Path]) ->
     return Answer(lab, language, locate(lab))
 
 
-def load_answer(lab: str, *, solution: bool = False) -> ModuleType:
-    """Run your Python answer to a lab in this process, as it is saved now, and return it as a module."""
+def load_answer(lab: str, *, solution: bool = False, compiled: bool = False) -> ModuleType:
+    """Run your Python answer to a lab in this process, as it is saved now, and return it as a module.
+
+    With `compiled`, Cython compiles it first.
+    """
     answer = find_answer(find_lab(lab), solution=solution)
     if problem := answer.missing():
         raise LabError(problem)
+    if compiled:
+        from niclab.grading import extension  # here, because it stands on this module
+
+        return extension.load(answer)
     linecache.checkcache()  # or tracebacks and traces would show the file as it was at an earlier load
     return [run_file(path, name) for name, path in answer.modules.items()][-1]
 

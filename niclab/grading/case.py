@@ -8,6 +8,7 @@ from random import Random
 from types import ModuleType
 from typing import Any, NoReturn
 
+from niclab.grading import extension
 from niclab.grading.answers import Answer
 from niclab.grading.bench import Bench, Cable
 from niclab.grading.failure import Failure
@@ -33,6 +34,17 @@ class Case:
         self._story: list[str] = []
         self._call = 0  # the number of the event that tells of the latest call
         self._aloud = stop is not None
+        self._answer, self._nursery = answer, nursery
+
+    def through(self, harness: ModuleType, compiled: bool = False) -> Any:
+        """Like `student`, for a module of the kit that runs in the student's process and calls their code.
+
+        `metered.py` is one. With `compiled`, it is given the answer as Cython compiles it.
+        """
+        self.runner.harness = {"harness": harness.__name__}
+        if compiled:
+            self.runner.harness["extension"] = str(extension.build(self._answer, self._nursery.workshop()))
+        return Proxy(self.runner, harness)
 
     # Devices, memory and frames
 

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
@@ -28,14 +28,18 @@ def load_modules() -> dict[str, ModuleType]:
     return {name: import_module(name) for name in OFF_LIMITS}
 
 
-def put_up(solutions: str, answers: list[str], refuse: Callable[[str], NoReturn]) -> None:
+def put_up(
+    solutions: str, answers: list[str], refuse: Callable[[str], NoReturn], supplied: Collection[str] = ()
+) -> None:
+    """`supplied` are the modules that this lab is meant to use."""
+
     def stand_in(name: str) -> Callable[..., NoReturn]:
         return lambda *arguments, **named: refuse(f"the kit's own {name}")
 
     modules = load_modules()
     kit = [module for name, module in sys.modules.items() if name.startswith(("pydriver", "niclab"))]
     for module_name, names in OFF_LIMITS.items():
-        for name in names:
+        for name in () if module_name in supplied else names:
             original = getattr(modules[module_name], name)
             if inspect.isclass(original) and module_name != "pydriver.pool":  # a compiled class is sealed
                 for method, _ in inspect.getmembers(original, inspect.isfunction):

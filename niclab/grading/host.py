@@ -15,6 +15,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any, NoReturn
@@ -54,7 +55,12 @@ class Host:
         self._instances: list[Any] = []
         self._module: ModuleType | None = None
         primitives.observers.append(self._observe)
-        fence.put_up(settings["solutions"], list(self._files.values()), self._refuse)
+        self._harness = import_module(settings["harness"]) if "harness" in settings else None
+        self._extension: str = settings.get("extension", "")
+        # A compiled answer knows its source by the bare name.
+        self._sources = [f"{name}.py" if self._extension else path for name, path in self._files.items()]
+        supplied = self._harness.SUPPLIES if self._harness else ()
+        fence.put_up(settings["solutions"], list(self._files.values()), self._refuse, supplied)
 
     def serve(self) -> None:
         self._send(ready=self._ram.virtual_address)
@@ -66,6 +72,10 @@ class Host:
                 self._report(error)
 
     def _call(self, request: dict[str, Any]) -> Any:
+        if self._module is None and self._harness:
+            [(name, path)] = self._files.items()
+            self._harness.load(name, path, self._extension)
+            self._module = self._harness
         if self._module is None:
             self._module = [run_file(Path(path), name) for name, path in self._files.items()][-1]
         owner = self._module if request["instance"] is None else self._instances[request["instance"]]
@@ -101,7 +111,7 @@ class Host:
 
     def _innermost(self, frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | None:
         places = ((frame.f_code.co_filename, line) for frame, line in frames)
-        return next((place for place in places if place[0] in self._files.values()), None)
+        return next((place for place in places if place[0] in self._sources), None)
 
     def _report(self, error: BaseException) -> NoReturn:
         at, message = self._innermost(reversed(list(traceback.walk_tb(error.__traceback__)))), str(error)

@@ -29,7 +29,7 @@ MACHINE_TROUBLE = re.compile(
 
 
 @cache
-def _build_folder() -> "tempfile.TemporaryDirectory[str]":
+def build_folder() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="niclab-c-")
 
 
@@ -41,12 +41,16 @@ def include_flags(lab: LabInfo) -> list[str]:
     return [f"-I{folder}" for folder in _header_folders(lab)]
 
 
+def compiler() -> str:
+    name = os.environ.get("CC", "cc")
+    if shutil.which(name) is None:
+        raise SetupError(f"this lab needs a C compiler, and there is no {name}: run ./lab to install one")
+    return name
+
+
 def _cc(lab: LabInfo, *arguments: object, shop: Workshop | None = None) -> subprocess.CompletedProcess[str]:
-    compiler = os.environ.get("CC", "cc")
-    if shutil.which(compiler) is None:
-        raise SetupError(f"the C labs need a compiler, and there is no {compiler}: run ./lab to install one")
     includes = [f"-I{shop.folder}"] if shop else include_flags(lab)
-    command = [compiler, *FLAGS, *includes, *map(str, arguments)]
+    command = [compiler(), *FLAGS, *includes, *map(str, arguments)]
     return subprocess.run(
         [*(shop.prefix if shop else ()), "/bin/sh", "-c", f'{LIMITS}; exec "$@"', "sh", *command],
         stdin=subprocess.DEVNULL,
@@ -67,7 +71,7 @@ def _must_succeed(result: subprocess.CompletedProcess[str]) -> None:
 
 @cache
 def harness(lab: LabInfo) -> list[Path]:
-    folder = Path(tempfile.mkdtemp(dir=_build_folder().name))
+    folder = Path(tempfile.mkdtemp(dir=build_folder().name))
     sources = {folder / "judge.o": RUNTIME / "judge.c", folder / "harness.o": lab.folder / "harness.c"}
     for target, source in sources.items():
         _must_succeed(_cc(lab, "-c", source, "-o", target))
@@ -88,7 +92,7 @@ def build(answer: Answer, shop: Workshop | None = None) -> Path:
 def _build(lab: LabInfo, path: Path, text: str, shop: Workshop | None) -> Path | str:
     """The program, or the compiler's complaint."""
     objects = harness(lab)
-    folder = shop.folder if shop else Path(tempfile.mkdtemp(dir=_build_folder().name))
+    folder = shop.folder if shop else Path(tempfile.mkdtemp(dir=build_folder().name))
     if shop:  # the compiler sees nothing else, so an #include cannot quote the instructor's files
         headers = [header for each in reversed(_header_folders(lab)) for header in each.glob("*.h")]
         for file in (*headers, *objects):

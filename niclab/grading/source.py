@@ -1,6 +1,7 @@
 """Reading a student's file as editors really save it."""
 
 import codecs
+import importlib.util
 import re
 import sys
 from pathlib import Path
@@ -42,4 +43,13 @@ def run_file(path: Path, name: str) -> ModuleType:
     sys.modules[name] = module = ModuleType(name)
     module.__file__ = str(path)
     exec(_compile(path), vars(module))
+    return module
+
+
+def load_extension(path: Path, name: str) -> ModuleType:
+    """Run a compiled answer as a new module."""
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     return module

@@ -49,6 +49,7 @@ class Student:
     ) -> None:
         self.calls: list[str] = []
         self.ram_virtual_address = 0
+        self.harness: dict[str, str] = {}  # more settings for the process, from `Case.through`
         self._handles = Handles(0)
         self._answer, self._bench, self._note, self._stop = answer, bench, note, stop
         self._nursery = nursery
@@ -86,6 +87,7 @@ class Student:
             "files": {name: str(path.resolve()) for name, path in answer.modules.items()},
             "solutions": str(answer.lab.solutions.parent),
             "debugging": bool(stop),
+            **self.harness,
         }
 
     def call(self, contract: Any, instance: int | None, name: str, *arguments: Any) -> Any:

@@ -1,0 +1,98 @@
+"""Compiling a Python answer with Cython. The compilers run in a process of their own, which is this file.
+
+An answer is written in Cython's pure Python mode, so that one file can be both interpreted and compiled.
+"""
+
+import re
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+import pydriver
+from niclab.grading import native
+from niclab.grading.answers import Answer
+from niclab.grading.catalogue import LabError
+from niclab.grading.failure import Failure
+from niclab.grading.nursery import Workshop
+from niclab.grading.source import load_extension, read_source
+from niclab.labd.launch import python_command
+from pydriver.errors import SetupError
+
+BAD_ANSWER = 3  # the exit status if the fault is in the student's file
+COUNTERS = Path(__file__).parent / "c" / "count_gil.h"
+
+
+def build(answer: Answer, shop: Workshop | None = None, optimise: bool = False) -> Path:
+    """The answer as an extension module. Without `optimise` it is slower, and ready much sooner."""
+    if problem := answer.missing():
+        raise Failure("an answer", problem)
+    try:
+        result = _build(answer.lab.file_name("python"), read_source(answer.path), shop, optimise)
+    except ValueError as error:
+        result = str(error)
+    if isinstance(result, str):
+        raise Failure(f"Cython compiles {answer.path.name}", result)
+    return result
+
+
+def load(answer: Answer) -> ModuleType:
+    """Compile an answer for speed, and run it in this process."""
+    try:
+        return load_extension(build(answer, optimise=True), answer.lab.answer)
+    except Failure as failure:
+        raise LabError(f"{answer.path.name} does not compile:\n{failure.saw}") from None
+
+
+@cache
+def _build(name: str, text: str, shop: Workshop | None, optimise: bool) -> Path | str:
+    """The module, or the compiler's complaint."""
+    source = (shop.folder if shop else Path(tempfile.mkdtemp(dir=native.build_folder().name))) / name
+    # Lines typed with tabs, among the starter's spaces, looked right in an editor with tabs of four.
+    source.write_text(re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text), "utf-8")
+    command = python_command("niclab.grading.extension", str(source), "-O2" if optimise else "-O0")
+    result = subprocess.run(
+        [*(shop.prefix if shop else ()), "/bin/sh", "-c", f'{native.LIMITS}; exec "$@"', "sh", *command],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if result.returncode == -signal.SIGXCPU:
+        return "the compiler did not come to an end"
+    if result.returncode not in (0, BAD_ANSWER) or native.MACHINE_TROUBLE.search(result.stderr):
+        raise SetupError(f"Cython or the C compiler does not work here:\n{result.stderr[-1500:]}")
+    return _complaint(result.stderr, name) if result.returncode else source.with_suffix(".so")
+
+
+def _complaint(said: str, name: str) -> str:
+    """Cython's own lines, without the source that it quotes. One mistake often makes it say a dozen."""
+    errors = re.findall(rf"(?m)^(?:\S*/)?({re.escape(name)}:\d+):\d+: (.*)", said)
+    first_of_each_line = dict(reversed(errors))
+    lines = [f"{place}: {first_of_each_line[place]}" for place in dict(errors)]
+    return "\n".join((lines or said.splitlines())[:6])
+
+
+def _compile(source: Path, optimisation: str) -> int:
+    from Cython.Compiler.Main import compile_single
+    from Cython.Compiler.Options import CompilationOptions, default_options
+
+    c_file, module = source.with_suffix(".c"), source.with_suffix(".so")
+    kit = str(Path(pydriver.__file__).parents[1])
+    options = CompilationOptions(default_options, include_path=[kit], language_level=3)  # type: ignore[no-untyped-call]
+    if compile_single(str(source), options, source.stem).num_errors:  # type: ignore[no-untyped-call]
+        return BAD_ANSWER
+    cc = [native.compiler(), optimisation, "-w", "-shared", "-fPIC", "-include", str(COUNTERS)]
+    cc += [f"-I{sysconfig.get_path('include')}", "-o", str(module)]
+    cc += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
+    if subprocess.run([*cc, str(c_file)]).returncode == 0:
+        return 0
+    return 1 if subprocess.run([*cc, "-x", "c", "/dev/null"]).returncode else BAD_ANSWER
+
+
+if __name__ == "__main__":
+    sys.exit(_compile(Path(sys.argv[1]), sys.argv[2]))
