@@ -19,9 +19,6 @@
 #define STORE(place, value) ((place) = (value))
 #endif
 
-/* Tells the compiler which way to make the short one. */
-#define LIKELY(condition) __builtin_expect(!!(condition), 1)
-
 /* A copy promises neither a width nor an order. */
 #define COPY(to, from, length) (memcpy(to, from, length), TRACE(record_copy(HERE, to, length)))
 

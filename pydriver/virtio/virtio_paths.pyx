@@ -220,18 +220,20 @@ cdef class VirtioTx(TxPath):
         cdef Ring ring = self.ring
         cdef RawPacket *packet
         cdef uint64_t total = 0
-        cdef int queued = 0
+        cdef Py_ssize_t i, queued = 0
         count = min(count, <int>(ring.free_count // ring.pieces_per_packet))
+        # Two short loops, since one long one would need more registers than the CPU has.
         while queued < count:
             packet = packets[queued]
-            if packet.marks or not fit_to_send(packet):
+            if not fit_to_send(packet) or packet.marks:
                 break
             packet.owner = IN_CARD
             total += packet.length
-            offer(&ring, packet, packet.length, 0)
             # We use no offloads, so the header is all zeros (5.1.6.2). A forwarded frame has an old one.
             memset(packet.data - LONGEST_HEADER, 0, LONGEST_HEADER)
             queued += 1
+        for i in range(queued):
+            offer(&ring, packets[i], packets[i].length, 0)
         self.ring.next_avail, self.ring.free_count = ring.next_avail, ring.free_count
         self.bytes += total
         return self.turn_down(packets[0]) if count and not queued else queued

@@ -134,14 +134,15 @@ static int start(struct virtio_net *net, unsigned ring_size) {
 
 /* Receive and transmit */
 
-/* `restrict` promises that no store to a ring or a packet changes the driver's own records. So the compiler
- * may keep them in registers for a whole batch. */
+/* For all the compiler knows, a store to a ring or a packet changes the driver's own records, which it must
+ * then read again. `restrict` promises otherwise, and a local copy proves it. Either lets the records stay in
+ * registers for a whole batch. */
 
 /* Header and frame as the device is to see them. The header lies just before the frame. */
 static inline void offer_packet(const struct virtio_net *net, struct virtqueue *queue,
                                 struct niclab_packet *packet, uint32_t length, uint16_t flags) {
     uint64_t header = packet->device_address - net->header_size;
-    if (LIKELY(net->pieces_per_packet == 1)) {
+    if (net->pieces_per_packet == 1) {
         struct piece whole = {header, net->header_size + length, flags};
         virtqueue_offer(queue, packet, &whole, 1);
     } else {
@@ -153,30 +154,36 @@ static inline void offer_packet(const struct virtio_net *net, struct virtqueue *
 /* Take up to `limit` packets that have arrived, without waiting. */
 static int rx_batch(struct niclab_nic *restrict nic, struct niclab_packet **packets, int limit) {
     struct virtio_net *net = (struct virtio_net *)nic;
-    int arrived = virtqueue_used_count(&net->rx), count = 0;
+    int arrived = virtqueue_used_count(&net->rx);
     if (arrived < 0)
         return arrived;
+    struct virtqueue rx = net->rx;
+    size_t count = 0, bytes = 0;
     for (int left = arrived < limit ? arrived : limit; left > 0; left--) {
         uint32_t written;
-        struct niclab_packet *packet = virtqueue_take_used(&net->rx, &written);
-        if (!packet && count == 0)
-            return NICLAB_DEVICE_ERROR;
-        if (!packet)
+        struct niclab_packet *packet = virtqueue_take_used(&rx, &written);
+        if (!packet) {
+            arrived = NICLAB_DEVICE_ERROR;
             break;
+        }
         uint32_t length = written - net->header_size; /* the device counts the header too (5.1.6.4) */
         if (0 < length && length <= NICLAB_MAX_FRAME) {
             pool_hand_to_program(packet, length);
             packets[count++] = packet;
-            nic->stats.rx_bytes += length;
+            bytes += length;
         } else { /* never trust a length that a device wrote */
             pool_put(nic->pool, packet);
             nic->stats.rx_errors++;
         }
     }
-    nic->stats.rx_packets += (unsigned)count;
+    virtqueue_update(&net->rx, &rx);
+    if (arrived < 0 && count == 0)
+        return arrived;
+    nic->stats.rx_packets += count;
+    nic->stats.rx_bytes += bytes;
     if (refill(net))
         notify(net, &net->rx);
-    return count;
+    return (int)count;
 }
 
 /* Give the device an empty buffer for every free receive descriptor (5.1.6.3). */
@@ -195,15 +202,24 @@ static size_t refill(struct virtio_net *restrict net) {
 /* Put the buffers of sent frames back into the pool, and return how many are still unsent. */
 static int reclaim_sent(struct niclab_nic *restrict nic) {
     struct virtio_net *net = (struct virtio_net *)nic;
-    int sent = virtqueue_used_count(&net->tx);
-    for (int i = 0; i < sent; i++) {
+    int left = virtqueue_used_count(&net->tx);
+    if (left > 0) {
+        struct virtqueue tx = net->tx;
+        struct niclab_pool pool = *nic->pool;
         uint32_t written;
-        struct niclab_packet *packet = virtqueue_take_used(&net->tx, &written);
-        if (!packet)
-            return NICLAB_DEVICE_ERROR;
-        pool_put(nic->pool, packet);
+        for (struct niclab_packet *packet; left > 0 && (packet = virtqueue_take_used(&tx, &written)); left--)
+            pool_put(&pool, packet);
+        virtqueue_update(&net->tx, &tx);
+        nic->pool->available = pool.available;
     }
-    return sent < 0 ? sent : virtqueue_in_flight(&net->tx);
+    return left ? NICLAB_DEVICE_ERROR : virtqueue_in_flight(&net->tx);
+}
+
+/* Kept apart from tx_batch, so that this loop has all the CPU's registers to itself. */
+__attribute__((noinline)) static void offer_to_send(struct virtio_net *restrict net,
+                                                    struct niclab_packet *const *packets, int count) {
+    for (int i = 0; i < count; i++)
+        offer_packet(net, &net->tx, packets[i], packets[i]->length, 0);
 }
 
 /* Queue as many packets as fit and return how many. The card owns those until it has sent them. */
@@ -216,16 +232,18 @@ static int tx_batch(struct niclab_nic *restrict nic, struct niclab_packet *const
         count = room;
     if (count <= 0)
         return 0;
-    for (; queued < count && pool_hand_to_card(nic->pool, packets[queued]); queued++) {
-        struct niclab_packet *packet = packets[queued];
-        nic->stats.tx_bytes += packet->length;
-        offer_packet(net, &net->tx, packet, packet->length, 0);
+    uint64_t bytes = 0;
+    const struct niclab_pool *pool = nic->pool;
+    for (; queued < count && pool_hand_to_card(pool, packets[queued]); queued++) {
+        bytes += packets[queued]->length;
         /* We use no offloads, so the header is all zeros (5.1.6.2). A forwarded frame has an old one. */
-        memset(packet->data - MODERN_HEADER_SIZE, 0, MODERN_HEADER_SIZE);
+        memset(packets[queued]->data - MODERN_HEADER_SIZE, 0, MODERN_HEADER_SIZE);
     }
     if (queued == 0)
-        return pool_refusal(nic->pool, packets[0]);
+        return pool_refusal(pool, packets[0]);
+    offer_to_send(net, packets, queued);
     nic->stats.tx_packets += (unsigned)queued;
+    nic->stats.tx_bytes += bytes;
     virtqueue_publish(&net->tx);
     /* The doorbell is the expensive part, so one serves the whole batch. */
     notify(net, &net->tx);

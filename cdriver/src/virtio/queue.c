@@ -28,7 +28,7 @@ int virtqueue_init(struct virtqueue *queue, unsigned index, unsigned size, unsig
     if (!queue->in_flight)
         return NICLAB_OUT_OF_MEMORY_ERROR;
     for (unsigned id = 0; id < usable; id++)
-        queue->in_flight[id].next = id + 1;
+        queue->in_flight[id].next = (uint16_t)(id + 1);
 
     place(queue, ".desc", "virtio.desc", queue->desc, size, sizeof(struct descriptor));
     place(queue, ".avail", "virtio.avail", queue->avail, 1, sizeof(struct avail));
@@ -49,7 +49,6 @@ int virtqueue_overran(const struct virtqueue *queue, unsigned count) {
                 virtqueue_in_flight(queue));
 }
 
-void virtqueue_returned_stranger(const struct virtqueue *queue, uint32_t head) {
-    set_error(NICLAB_DEVICE_ERROR, BROKEN("returned descriptor %u, which it was not given"), queue->name,
-              head);
+void virtqueue_returned_stranger(const char *name, uint32_t head) {
+    set_error(NICLAB_DEVICE_ERROR, BROKEN("returned descriptor %u, which it was not given"), name, head);
 }

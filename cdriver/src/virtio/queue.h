@@ -8,9 +8,10 @@
 
 /* Our own record of one descriptor. */
 struct loan {
-    void *token;   /* whose buffer it is. NULL unless it is the first descriptor of a buffer in flight */
-    uint32_t next; /* the next descriptor of its buffer, or the next free one */
-    uint16_t last, count; /* with a token: the buffer's last descriptor, and how many it has */
+    void *token;    /* whose buffer it is. NULL unless it is the first descriptor of a buffer in flight */
+    uint16_t next;  /* the next descriptor of its buffer, or the next free one */
+    uint16_t last;  /* with a token: the buffer's last descriptor */
+    uint32_t count; /* and how many it has */
 };
 
 /* Buffers go to the device by `offer` and `publish`, and come back by `take_used`, in any order.
@@ -45,7 +46,7 @@ int virtqueue_init(struct virtqueue *queue, unsigned index, unsigned size, unsig
                    struct memory *memory, struct reg doorbell);
 void virtqueue_destroy(struct virtqueue *queue);
 __attribute__((cold)) int virtqueue_overran(const struct virtqueue *queue, unsigned count);
-__attribute__((cold)) void virtqueue_returned_stranger(const struct virtqueue *queue, uint32_t head);
+__attribute__((cold)) void virtqueue_returned_stranger(const char *name, uint32_t head);
 
 /* How many buffers the device has. */
 static inline uint16_t virtqueue_in_flight(const struct virtqueue *queue) {
@@ -74,9 +75,9 @@ static inline void virtqueue_offer(struct virtqueue *queue, void *token, const s
     struct loan *loan = &queue->in_flight[head];
     loan->token = token;
     loan->last = (uint16_t)id;
-    loan->count = (uint16_t)count;
+    loan->count = (uint32_t)count;
     /* 2.7.13.2: the slot follows from the index. It has nothing to do with the descriptor's number. */
-    unsigned slot = queue->next_avail++ & (queue->size - 1);
+    size_t slot = queue->next_avail++ & (queue->size - 1);
     STORE(queue->avail->ring[slot], (uint16_t)head);
 }
 
@@ -114,16 +115,23 @@ static inline void *virtqueue_take_used(struct virtqueue *queue, uint32_t *writt
     *written = LOAD(element->len);
     void *token = head < queue->size ? queue->in_flight[head].token : NULL;
     if (!token) {
-        virtqueue_returned_stranger(queue, head);
+        virtqueue_returned_stranger(queue->name, head);
         return NULL;
     }
     struct loan *loan = &queue->in_flight[head];
     loan->token = NULL;
-    queue->in_flight[loan->last].next = (uint32_t)queue->free;
+    queue->in_flight[loan->last].next = (uint16_t)queue->free;
     queue->free = head;
     queue->free_count += loan->count;
     queue->last_used++;
     return token;
+}
+
+/* Keep what `take_used` has done to a copy of the queue. */
+static inline void virtqueue_update(struct virtqueue *queue, const struct virtqueue *copy) {
+    queue->free = copy->free;
+    queue->free_count = copy->free_count;
+    queue->last_used = copy->last_used;
 }
 
 /* A hint only (2.7.7): an interrupt may still come after it was switched off. */
