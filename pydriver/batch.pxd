@@ -13,6 +13,7 @@ cdef class Batch:
 
     cdef uint8_t *rows  # the bytes behind `headers`
     cdef list views  # of the first 0, 1, 2 ... rows
+    cdef int *view_flags  # of the one that Python was given last
     cdef int viewed  # how many rows Python may be changing
 
     cdef int settle(self) except -1 nogil
@@ -22,7 +23,6 @@ cdef class Batch:
     cdef int allocate(self, int count) noexcept nogil
 
     cdef void write_back(self) noexcept nogil
-    cdef int end_view(self) except -1
     cdef int ready(self) except -1
     cdef RawPacket *at(self, Py_ssize_t index) except NULL
     cdef bytes chosen(self, which)

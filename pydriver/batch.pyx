@@ -1,10 +1,11 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, binding=False, auto_pickle=False
 """A batch of packets as one object, so that Python pays for its calls once a batch and not once a packet."""
 
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_FORMAT, PyBUF_WRITABLE
 from cpython.buffer cimport PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.object cimport PyObject
 from libc.stdint cimport uint8_t, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memmove, memset
@@ -21,6 +22,18 @@ from pydriver.pool import check_length, frame_bytes
 cdef enum:
     CACHE_LINE = 64
     MAX_CAPACITY = 32768  # the largest ring of any card
+    WRITEABLE = 0x0400  # NPY_ARRAY_WRITEABLE
+
+# The start of NumPy's PyArrayObject, which its ABI fixes. Calling setflags() costs as much as five packets.
+cdef struct NumpyArray:
+    PyObject head
+    char *data
+    int nd
+    void *dimensions
+    void *strides
+    void *base
+    void *descr
+    int flags
 
 
 @cython.final
@@ -56,8 +69,8 @@ cdef class Batch:
         """Make the packets the truth again, after Python has had `headers`."""
         if self.viewed:
             self.write_back()
-            with gil:
-                self.end_view()
+            self.view_flags[0] &= ~WRITEABLE
+            self.viewed = 0
         return 0
 
     cdef int move(self, Batch to, int count) except -1 nogil:
@@ -124,17 +137,13 @@ cdef class Batch:
         view = self.views[self.count]
         if not self.viewed:
             gather(self.rows, self.slots, self.count, self.header_size)
-            view.setflags(True)
+            self.view_flags = &(<NumpyArray *><void *>view).flags
+            self.view_flags[0] |= WRITEABLE
             self.viewed = self.count
         return view
 
     cdef void write_back(self) noexcept nogil:
         scatter(self.rows, self.slots, self.viewed, self.header_size)
-
-    cdef int end_view(self) except -1:
-        view, self.viewed = self.views[self.viewed], 0
-        view.setflags(False)
-        return 0
 
     @property
     def lengths(self):
@@ -396,24 +405,27 @@ cdef class Batch:
 
 # A copy of a constant size is a few moves in line. One of a variable size would be a call.
 
-cdef void gather(uint8_t *rows, RawPacket **packets, int count, size_t size) noexcept nogil:
-    cdef int i
+cdef void gather(uint8_t *rows, RawPacket **packets, size_t count, size_t size) noexcept nogil:
+    cdef size_t i, length
     for i in range(count):
-        memcpy(rows, packets[i].data, CACHE_LINE)
-        if size > CACHE_LINE:
-            memcpy(rows + CACHE_LINE, packets[i].data + CACHE_LINE, size - CACHE_LINE)
-        if packets[i].length < size:  # what follows is left over from an earlier frame
-            memset(rows + packets[i].length, 0, size - packets[i].length)
+        length = packets[i].length
+        if size == CACHE_LINE:
+            memcpy(rows, packets[i].data, CACHE_LINE)
+        else:
+            memcpy(rows, packets[i].data, size)
+        if length < size:  # what follows is left over from an earlier frame
+            memset(rows + length, 0, size - length)
         rows += size
 
 
-cdef void scatter(const uint8_t *rows, RawPacket **packets, int count, size_t size) noexcept nogil:
-    cdef int i
-    for i in range(count):
-        memcpy(packets[i].data, rows, CACHE_LINE)
-        if size > CACHE_LINE:
-            memcpy(packets[i].data + CACHE_LINE, rows + CACHE_LINE, size - CACHE_LINE)
-        rows += size
+cdef void scatter(const uint8_t *rows, RawPacket **packets, size_t count, size_t size) noexcept nogil:
+    cdef size_t i
+    if size == CACHE_LINE:
+        for i in range(count):
+            memcpy(packets[i].data, rows + i * CACHE_LINE, CACHE_LINE)
+    else:
+        for i in range(count):
+            memcpy(packets[i].data, rows + i * size, size)
 
 
 cdef int check_span(Py_ssize_t length, Py_ssize_t end, Py_ssize_t growth) except -1:

@@ -1,4 +1,4 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, binding=False, auto_pickle=False
 """The receive path and the transmit path of one queue: whole batches in and out, without the GIL.
 
 What every card needs is here: the checks, and the order of the steps. Each driver adds its rings.

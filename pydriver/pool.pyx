@@ -1,4 +1,4 @@
-# cython: language_level=3, auto_pickle=False
+# cython: language_level=3, binding=False, auto_pickle=False
 """Packet buffers, and the rule that each has one owner at a time: the pool, the program or a card.
 
 The interpreted and the compiled driver share one pool, so a packet can go from either to the other.
@@ -14,6 +14,11 @@ from typing import SupportsBytes
 
 from pydriver.dma import HUGE_PAGE
 from pydriver.errors import AccessError, FrameError, OutOfMemoryError, OwnershipError
+
+
+cdef extern from "Python.h":
+    Py_ssize_t PyNumber_AsSsize_t(object number, void *overflow_error) except? -1
+
 
 BUFFER_SIZE = HEADROOM + MAX_FRAME
 SPARE_BUFFERS = 512  # for the program to hold while every ring is full
@@ -145,7 +150,8 @@ cdef class Packet:
     cdef Py_ssize_t position(self, Py_ssize_t index) except -1:
         cdef Py_ssize_t length = self.length
         self.owned()
-        self.buffer.pool.check_open()
+        if pool_is_closed(self.buffer.pool):
+            self.buffer.pool.check_open()
         if not -length <= index < length:
             raise IndexError(f"byte {index} lies outside this packet of {length} bytes")
         return index + length if index < 0 else index
@@ -158,11 +164,13 @@ cdef class Packet:
 
     def __setitem__(self, key, value):
         cdef Py_ssize_t position
-        cdef Memory frame
+        cdef long byte
         if not isinstance(key, slice):
+            byte = PyNumber_AsSsize_t(value, NULL)
             position = self.position(key)
-            frame = self.buffer.frame
-            frame.checked_write(position, 1, value, "a byte of a packet")
+            if not 0 <= byte <= 255:
+                raise AccessError(f"{value:#x} does not fit a byte of a packet, which holds 8 unsigned bits")
+            self.buffer.raw.data[position] = byte
             return
         start, stop, step = key.indices(len(self))
         data = frame_bytes(value)

@@ -23,6 +23,7 @@ from pydriver.virtio import Feature
 
 NICS = {"virtio": (0x1AF4, 0x1000), "82599": (0x8086, 0x10FB)}
 BAR_SIZE = 0x20000
+VIRTIO_FEATURES = int(Feature.ANY_LAYOUT)
 LARGEST_VIRTQUEUE = 32768
 
 
@@ -102,7 +103,7 @@ class StillDevice(Device):
         bar = pci.Bar(0, 0, BAR_SIZE, is_io=virtio, is_64_bit=False, prefetchable=False)
         super().__init__("still", "none", config, {0: bar})
         if virtio:  # the legacy interface, whose registers need no capabilities
-            self._answer("device_feature", int(Feature.ANY_LAYOUT))
+            self._answer("device_feature", VIRTIO_FEATURES)
             self._answer("queue_size", min(platform.ring_size, LARGEST_VIRTQUEUE))
         else:
             ready = {"eec": "AUTO_RD", "rdrxctl": "DMAIDONE", "secrxstat": "SECRX_RDY", "links": "UP"}

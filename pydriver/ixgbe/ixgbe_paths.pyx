@@ -187,7 +187,7 @@ cdef class IxgbeTx(TxPath):
             length = packet.length
             total += length
             if length < SHORTEST_TX:
-                memset(packet.data + length, 0, SHORTEST_TX)
+                memset(packet.data + length, 0, SHORTEST_TX - length)
                 length = SHORTEST_TX
             packet.owner = IN_CARD
             ring.buffers[ring.tail] = packet

@@ -123,27 +123,31 @@ class VirtioNet(Nic):
 
     def rx_batch(self, limit: int = BATCH) -> list[Packet]:
         """Return up to `limit` packets that have arrived, without waiting. Free or send each of them."""
-        packets = []
-        for _ in range(min(limit, self.rx.used_count())):
-            buffer, written = self.rx.take_used()
-            length = written - self.header_size  # the device counts the header too (5.1.6.4)
+        packets, received = [], 0
+        rx, header_size = self.rx, self.header_size  # a local is much cheaper to read than an attribute
+        for _ in range(min(limit, rx.used_count())):
+            buffer, written = rx.take_used()
+            length = written - header_size  # the device counts the header too (5.1.6.4)
             if 0 < length <= MAX_FRAME:
                 packets.append(Packet(buffer, length))
-                self.stats.rx_bytes += length
+                received += length
             else:  # never trust a length that a device wrote
                 self.pool.put(buffer)
                 self.stats.rx_errors += 1
         self.stats.rx_packets += len(packets)
+        self.stats.rx_bytes += received
         if self._refill():
             self._notify(self.rx)
         return packets
 
     def _refill(self) -> int:
         """Give the device an empty buffer for every free receive descriptor (5.1.6.3)."""
-        count = 0
-        # If the pool is empty, the ring stays short until a later call finds buffers again.
-        while len(self.rx.free) >= self.pieces_per_packet and (buffer := self.pool.take()):
-            self.rx.offer(buffer, self._pieces(buffer, MAX_FRAME, DescriptorFlags.WRITE))
+        rx, pool, write, count = self.rx, self.pool, int(DescriptorFlags.WRITE), 0
+        for _ in range(len(rx.free) // self.pieces_per_packet):
+            # If the pool is empty, the ring stays short until a later call finds buffers again.
+            if (buffer := pool.take()) is None:
+                break
+            rx.offer(buffer, self._pieces(buffer, MAX_FRAME, write))
             count += 1
         if count:
             self.rx.publish()
@@ -155,14 +159,15 @@ class VirtioNet(Nic):
         count = min(len(packets), len(self.tx.free) // self.pieces_per_packet)
         if count == 0:
             return 0
+        stats = self.stats
         try:
             for packet in packets[:count]:
                 buffer, length = self.pool.hand_to_card(packet)
                 # We use no offloads, so the header is all zeros (5.1.6.2). A forwarded frame has an old one.
                 buffer.clear_headroom(self.header_size)
                 self.tx.offer(buffer, self._pieces(buffer, length, 0))
-                self.stats.tx_packets += 1
-                self.stats.tx_bytes += length
+                stats.tx_packets += 1
+                stats.tx_bytes += length
         finally:  # even if one packet was not the caller's to send, those before it are now the card's
             self.tx.publish()
             # The doorbell is the expensive part, so one serves the whole batch.
@@ -171,10 +176,11 @@ class VirtioNet(Nic):
 
     def reclaim_sent(self) -> int:
         """Put the buffers of sent frames back into the pool, and return how many are still unsent."""
-        for _ in range(self.tx.used_count()):
-            buffer, _written = self.tx.take_used()
-            self.pool.put(buffer)
-        return len(self.tx.in_flight)
+        tx, pool = self.tx, self.pool
+        for _ in range(tx.used_count()):
+            buffer, _written = tx.take_used()
+            pool.put(buffer)
+        return len(tx.in_flight)
 
     def _pieces(self, buffer: Buffer, length: int, flags: int) -> list[Piece]:
         """Header and frame as the device is to see them. The header lies just before the frame."""

@@ -52,20 +52,22 @@ class Virtqueue(Generic[Token]):
 
     def offer(self, token: Token, pieces: list[Piece]) -> None:
         """Describe one buffer and list it as available. The device sees nothing until `publish`."""
-        chain = [self.free.pop() for _ in pieces]
+        head = number = self.free.pop()
+        chain = [head]
         # 2.7.13.1: a descriptor for each piece, linked to the one after it.
-        for position, (address, length, flags) in enumerate(pieces):
-            descriptor = self.desc[chain[position]]
+        for address, length, flags in pieces:
+            descriptor = self.desc[number]
             descriptor.addr = address
             descriptor.len = length
-            if position + 1 < len(chain):
-                descriptor.next = chain[position + 1]
+            if len(chain) < len(pieces):
+                descriptor.next = number = self.free.pop()
+                chain.append(number)
                 flags |= DescriptorFlags.NEXT
             descriptor.flags = flags
         # 2.7.13.2: the slot follows from the index. It has nothing to do with the descriptor's number.
-        self.avail_ring[self.next_avail % self.size].id = chain[0]
+        self.avail_ring[self.next_avail % self.size].id = head
         self.next_avail = (self.next_avail + 1) & INDEX_MASK
-        self.in_flight[chain[0]] = token, chain
+        self.in_flight[head] = token, chain
 
     def publish(self) -> None:
         """Hand the device all that was offered, with one store (2.7.13.3)."""

@@ -82,7 +82,8 @@ cdef inline void offer(Ring *ring, RawPacket *packet, uint32_t length, int flags
     if ring.pieces_per_packet == 1:
         describe(&ring.desc[head], header, ring.header_size + length, flags)
     else:
-        ring.desc[head].next = ring.second[head] = pop_free(ring)
+        ring.second[head] = pop_free(ring)
+        ring.desc[head].next = ring.second[head]
         describe(&ring.desc[head], header, ring.header_size, flags | NEXT)
         describe(&ring.desc[ring.second[head]], packet.address, length, flags)
     ring.avail_ring[ring.next_avail & ring.mask].id = head
