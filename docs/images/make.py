@@ -16,7 +16,7 @@ sys.path.insert(0, str(HERE.parents[1] / "tests"))
 from notebook_browser import Notebook, jupyter, notebook  # noqa: E402
 from playwright.sync_api import Locator, expect  # noqa: E402
 
-KEPT = {"rings": "light", "stepper": "dark"}
+KEPT = {"rings": "light", "stepper": "dark", "graph": "light"}
 SET_UP = """
 import niclab
 from niclab.widgets import *
@@ -43,6 +43,15 @@ with lab.trace() as mine:
     a.tx.avail.idx = a.tx.next_avail
 TraceView(mine, reference)
 """
+GRAPH = """
+from niclab.graph import *
+from niclab.traffic import Flow
+graph = Graph(niclab.connect(private=True)).open("a0", "a1")
+graph.add(source=Generator(Flow(rate="20kpps")), limiter=RateLimiter("5kpps", drop=True))
+graph.add(tee=Tee(), sink=Sink(), file=PcapWriter("out.pcap"))
+graph.link("source -> limiter -> a0", "a1 -> tee.input", "tee.one -> sink.input", "tee.two -> file")
+graph.start(duration=20)
+"""
 
 
 def scenes(book: Notebook) -> Iterator[tuple[str, Locator]]:
@@ -58,6 +67,12 @@ def scenes(book: Notebook) -> Iterator[tuple[str, Locator]]:
 
     widget = book.show("stepper = Stepper(a, 'tx', frame=frame); stepper.position = 6; stepper")
     yield "stepper", widget
+    widget = book.show(GRAPH)
+    expect(widget).to_contain_text("over the last second")
+    book.page.wait_for_timeout(2000)
+    yield "graph", widget
+    book.run("graph.lab.close()")
+
     yield "pci", book.show("Pci(a)")
     yield (
         "trace",

@@ -129,6 +129,22 @@ def test_a_click_waits_for_a_busy_kernel(book, outside):
     assert outside.watch("b0").regs["device_status"].peek() == 1
 
 
+def test_a_graph_is_stepped_started_and_stopped_by_its_buttons(book):
+    widget = book.show(
+        "from niclab.graph import Generator, Graph, RateLimiter, Sink\n"
+        "graph = Graph(lab).add(source=Generator(), limiter=RateLimiter('1kpps', 2, True), sink=Sink())\n"
+        "graph.link('source -> limiter -> sink.all')"
+    )
+    widget.get_by_role("button", name="One breath").click()
+    expect(widget.locator("svg .app").nth(1)).to_contain_text("✕ 30 dropped")
+    widget.get_by_role("button", name="Start").click()
+    expect(widget).to_contain_text("over the last second")
+    expect(widget.locator("svg .wire").nth(1)).to_contain_text("pps")
+    widget.get_by_role("button", name="Stop").click()
+    expect(widget).to_contain_text("stopped")
+    assert book.value("(graph.running, graph['sink'].packets > 2)") == "(False, True)"
+
+
 def test_traffic_leaves_nothing_after_a_rerun_a_cleared_output_or_a_restart(book, outside):
     def nothing_is_held():
         wait_until(lambda: not any(map(outside.holder, outside.ports)), "the ports to be free", timeout=60)
