@@ -116,7 +116,8 @@ class Session:
                 if self._stop_requested():
                     app.stop()
                 self._explain_waiting(app)
-                show_rates()
+                if app.nics:
+                    show_rates()
 
             ports = ", ".join(nic.name for nic in app.nics)
             self._say(f"{ports or 'no port'} up on {self.lab.platform.name}. Ctrl-C stops.")
