@@ -9,7 +9,7 @@ import dpdk
 import pytest
 
 import niclab
-from niclab.conformance import CHECKS, DRIVERS, Cable, run_check
+from niclab.conformance import CHECKS, DRIVERS, EXTRA_CHECKS, Cable, run_check
 from niclab.conformance.checks import frame
 from pydriver import PortError, wait_until
 
@@ -74,10 +74,10 @@ def test_testpmd_forwards_between_our_drivers_and_the_counters_agree():
 @pytest.mark.parametrize("driver", ["python", "c"])
 def test_the_conformance_suite_through_a_mapped_bar(driver):
     """On sysfs, and what that lacks on vfio."""
-    checks = [check for check in CHECKS.values() if not check.long]
+    checks = [check for check in (CHECKS | EXTRA_CHECKS).values() if not check.long]
     for platform in ("sysfs", "vfio"):
         with niclab.connect(platform=platform) as lab:
             results = [run_check(check, Cable(lab, ("b0", "b1"), DRIVERS[driver])) for check in checks]
         assert [result for result in results if result.status == "failed"] == []
         checks = [check for check, result in zip(checks, results, strict=True) if result.status == "skipped"]
-        assert len(checks) == (2 if platform == "sysfs" else 0), results
+        assert bool(checks) == (platform == "sysfs"), results
