@@ -12,7 +12,7 @@
 #define OTHER_BITS 0x7FFF0000U
 #define ENTRY_VALID 0x80U
 
-#define THROTTLE_UNIT (2048 * NANOSECOND)
+#define THROTTLE_UNIT (2048 * NANOSECOND) /* ten times that at 100 Mbit/s (8.2.3.5.12) */
 
 static uint32_t entry_of(const struct card *card, const struct queue *queue) {
     return ((const uint8_t *)&REG(IVAR))[2 * queue->number + queue->transmits];
@@ -53,7 +53,7 @@ static bool send(struct card *card, unsigned vector, picoseconds *next) {
         return false;
     }
     uint32_t throttle = REG(vector < 24 ? EITR_0 + 4 * vector : EITR_24 + 4 * (vector - 24));
-    *quiet_until = now(card) + BITS(throttle, 11, 3) * THROTTLE_UNIT * (10000 / card->megabits);
+    *quiet_until = now(card) + BITS(throttle, 11, 3) * THROTTLE_UNIT * (card->megabits == 100 ? 10 : 1);
     if (msix_enabled(card) && bus_master(card)) /* a message is a write to memory */
         card->around.interrupt(card->around.context, vector);
     return true;
