@@ -1,5 +1,6 @@
 """The comparisons that run on a still card: the cost of each path, against ring size, and memory."""
 
+import re
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -45,7 +46,9 @@ def cost(repeats: int = 5, nics: Sequence[str] = tuple(NICS), profile: int = 0) 
     report.notes += [f"{path}: {PATHS[path]}" for path in COMPARED]
     for each in settings if profile else ():
         dearest = list(counts[each].by_function.items())[:profile]
-        report.notes.append(f"{each.nic}, {each.path}: " + ", ".join(f"{f} {n:,.0f}" for f, n in dearest))
+        report.notes.append(
+            f"{each.nic}, {each.path}: " + ", ".join(f"{_plain(f)} {n:,.0f}" for f, n in dearest)
+        )
     return report
 
 
@@ -85,6 +88,11 @@ def memory(nics: Sequence[str] = tuple(NICS), packets: int = MEMORY_PACKETS) -> 
         report.at_most(f"{name}, KiB of growth", max(resident), 256)
         report.at_most(f"{name}, more Python objects", max(blocks), 10 * MEMORY_SAMPLES)
     return report
+
+
+def _plain(function: str) -> str:
+    """Cython's C name for a function, without the module's."""
+    return re.sub(r"^__pyx_.*_\d+(?=[A-Za-z])", "", function)
 
 
 def _with_times(repeats: int) -> str:
