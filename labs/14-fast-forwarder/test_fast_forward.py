@@ -82,7 +82,7 @@ class Ports(Supplied):
     """Two cards, as the paths in the student's process reach them."""
 
     def __init__(self, case, devices, ring, turn):
-        self.pool, self.turn, self.taken = case.pool(3 * ring), turn, 0
+        self.pool, self.turn, self.taken = case.pool(4 * ring), turn, 0  # three rings, and a batch
         self.source, self.destination = (Port(bring_up(each, size=ring), self.pool) for each in devices)
         self.idle = self.destination.buffers_in_rings  # those of its receive ring
 
