@@ -221,7 +221,8 @@ cdef class InterpretedRx(RxPath):
     cdef object nic
 
     def __init__(self, nic):
-        self.nic, self.pool, self.name = nic, nic.pool, nic.name
+        Path.__init__(self, nic.pool, nic.name, 256)
+        self.nic = nic
 
     cdef int receive_into(self, Batch batch, int limit) except -1 nogil:
         self.check(batch)
@@ -231,12 +232,16 @@ cdef class InterpretedRx(RxPath):
                 batch.append(packet)
             return len(packets)
 
+    def ready(self):
+        return self.nic.rx_ready()
+
 
 cdef class InterpretedTx(TxPath):
     cdef object nic
 
     def __init__(self, nic):
-        self.nic, self.pool, self.name = nic, nic.pool, nic.name
+        Path.__init__(self, nic.pool, nic.name, 256)
+        self.nic = nic
         self.marks = sum(Mark) if nic.supports(Extra.MARKS) else 0
 
     cdef int send_from(self, Batch batch, int limit) except -1 nogil:

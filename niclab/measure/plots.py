@@ -46,7 +46,8 @@ def draw(report: Report) -> Figure:
                 axes.set_yscale("log")
                 axes.yaxis.set_minor_formatter(NullFormatter())
             else:
-                axes.set_ylim(bottom=min(0, *(result.spread.low for result in results)))
+                top = max(result.spread.high for result in results)
+                axes.set_ylim(min(0, *(each.spread.low for each in results)), 1.2 * top if top > 0 else 1)
             axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: rounded(value)))
             axes.set(xlabel=report.varied, ylabel=heading, axisbelow=True)
             axes.grid(axis="y", alpha=0.3)
