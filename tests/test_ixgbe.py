@@ -64,6 +64,8 @@ def test_impossible_sizes_are_refused(cable):
     for queues in (0, MAX_QUEUES + 1):
         with pytest.raises(ValueError, match=f"queues, not {queues}"):
             cable.open_end(0, queues=queues)
+    with pytest.raises(ValueError, match="keep the product to 16384"):
+        cable.open_end(0, 8192, queues=3)
     port = cable.open_end(0)
     for gap in (-1, 0.002, float("nan")):
         with pytest.raises(ValueError, match="gap between interrupts"):

@@ -54,6 +54,7 @@ from pydriver.pool import MAX_FRAME, Packet
 from pydriver.primitives import read_barrier, write_barrier
 
 DEFAULT_RING_SIZE = 512
+MAX_SLOTS = 16384  # of all queues in one direction. A port's buffers then take 66 MiB
 ALL_CAUSES = 0x7FFF_FFFF
 TX_BUFFER_KIB, TX_RESERVE_KIB = 160, 10
 REPORT_EVERY = 32  # a write-back costs a bus transfer, so we ask for one only after so many frames
@@ -74,6 +75,10 @@ def open_port(device: Device, *, ring_size: int | None = None, mode: Mode = "pol
         raise ValueError(f"the size of an 82599 ring is a multiple of 8, up to {MAX_RING_SIZE}, not {size}")
     if not 1 <= queues <= MAX_QUEUES:
         raise ValueError(f"an 82599 is driven with 1 to {MAX_QUEUES} queues, not {queues}")
+    if queues * size > MAX_SLOTS:
+        raise ValueError(
+            f"{queues} queues with rings of {size} need too many buffers: keep the product to {MAX_SLOTS}"
+        )
     check_mode(mode)
     adapter = Adapter(device, mode, queues)
     adapter.start(size, queues)

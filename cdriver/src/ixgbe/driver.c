@@ -10,6 +10,7 @@
 
 enum {
     DEFAULT_RING_SIZE = 512,
+    MAX_SLOTS = 16384, /* of all queues in one direction. A port's buffers then take 66 MiB */
     ALL_CAUSES = 0x7FFFFFFF,
     TX_BUFFER_KIB = 160,
     TX_RESERVE_KIB = 10,
@@ -437,6 +438,10 @@ int ixgbe_open(struct device *device, const struct niclab_options *options) {
                     MAX_RING_SIZE, size);
     if (count > MAX_QUEUES)
         return fail(NICLAB_VALUE_ERROR, "an 82599 is driven with 1 to %d queues, not %u", MAX_QUEUES, count);
+    if (count * size > MAX_SLOTS)
+        return fail(NICLAB_VALUE_ERROR,
+                    "%u queues with rings of %u need too many buffers: keep the product to %d", count, size,
+                    MAX_SLOTS);
     struct ixgbe *queues = nic_new_queues(device, &ops, sizeof *queues, options->mode, count);
     struct adapter *adapter = queues ? allocate(1, sizeof *adapter) : NULL;
     if (!adapter)
