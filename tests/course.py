@@ -58,7 +58,7 @@ def run(name, times=1, allow_errors=False):
     cells = [cell for cell in notebook.cells if cell.cell_type == "code" for _ in range(times)]
     notebook.cells = [nbformat.v4.new_code_cell(cell.source) for cell in cells]
     # A progress bar is an Output widget, which nbclient can only follow if it keeps the widgets' state.
-    measures = any("niclab.measure" in cell.source for cell in cells)
+    measures = any("niclab.measure" in cell.source or "rfc2544(" in cell.source for cell in cells)
     client = NotebookClient(
         notebook, timeout=280, startup_timeout=120, allow_errors=allow_errors, store_widget_state=measures
     )
