@@ -121,6 +121,8 @@ def generate(
         with live_rates(Meter(generator.nics)) as show_rates:
             ports = ", ".join(each.name for each in generator.nics)
             output.say(f"generate: {ports} up on {lab.platform.name}. Ctrl-C stops.")
+            if method == "gaps":
+                output.say("generate: the live rate of tx includes the fillers, which the receiver drops.")
             generator.run(on_tick=lambda: generator.stop() if stop_requested() else show_rates())
         result = generator.report()
     if as_json:

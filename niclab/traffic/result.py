@@ -96,6 +96,8 @@ class Result:
             for number, flow in enumerate(self.flows):
                 counts = {name: count for name, count in list(vars(flow).items())[2:] if count is not None}
                 lines.append((f"  flow {number}", f"{_listed(counts)} (queue {flow.queue})"))
+        if self.sent and self.received == 0:
+            lines.append(("", f"nothing reached {self.receiver}: does a cable or a forwarder lead there?"))
         if self.dropped_here:
             lines.append(
                 ("", f"{self.dropped_here:,} were dropped by {self.receiver}, the generator's own port")
@@ -108,8 +110,9 @@ class Result:
             fillers = f" with {self.fillers:,} fillers" if self.fillers else ""
             lines.append(("pattern", f"{patterns}, by {METHODS[self.method]}{fillers}"))
             late = f"a frame was up to {with_time_unit(self.latest_ns or 0)} late"
+            on_average = f", on average; {late}" if (self.latest_ns or 0) >= 1000 else ""
             lines.append(
-                ("kept up", f"yes; {late}" if self.kept_up else f"NO, not the traffic asked for; {late}")
+                ("kept up", f"yes{on_average}" if self.kept_up else f"NO, not the traffic asked for; {late}")
             )
         else:
             lines.append(("kept up", "no rate was set, so it sent as fast as it could"))
