@@ -51,10 +51,20 @@ class Traffic:
         return self.make([*kinds[:place], "blocked", "blocked", *kinds[place:], "tagged"])
 
     def expect(self, seen, missing_because):
-        for got, (before, after) in zip_longest(seen, self.due, fillvalue=(None, None)):
+        for got, pair in zip_longest(seen, self.due, fillvalue=b""):
+            before, after = pair or (b"", b"")
             if got != after:
-                because = self.explain(got, before, after) or missing_because
+                because = self.explain(got, before, after) or missing_because + self.describe(before)
                 self.case.expect_frames(seen, [each for _, each in self.due], "translated", because)
+
+    def describe(self, missing):
+        if not missing or missing[12:14] != TAGGED:
+            return ""
+        tag = int.from_bytes(missing[14:16], "big")
+        return (
+            f". Or was it dropped? The frame that belongs here has {len(missing)} bytes and the tag "
+            f"{tag:#06x}. All 12 lower bits are its VLAN, whose entry is {self.table[tag & 0xFFF]}"
+        )
 
     def explain(self, got, before, after):
         """Why `got` came out where `before` should have come out as `after`."""
