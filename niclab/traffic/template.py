@@ -12,6 +12,7 @@ from niclab.traffic.layout import Checksum, Layout, Place, layers_of, name_of
 from pydriver.pool import MAX_FRAME
 
 MIN_SIZE = 60  # Ethernet's 64, less the FCS that a card adds.
+TILE = 32  # Frames that are copied as one, since starting a copy costs more than a short frame's bytes.
 Name = str | tuple[int, int]
 
 
@@ -70,7 +71,8 @@ class Template:
     def render(self, count: int, values: Sequence[Numbers]) -> Frames:
         """`count` frames, given an array of values for each field."""
         size = len(self.frame)
-        rows = np.full(count, np.void(self.frame)).view(np.uint8).reshape(count, size)
+        tiles = np.full(-(-count // TILE), np.void(self.frame * TILE))
+        rows = tiles.view(np.uint8)[: count * size].reshape(count, size)
         frames = Frames(rows, np.full(count, size, np.uint16))
         # For each piece that was written, by how much it made the sum of the frame's 16-bit words grow.
         growths: list[tuple[int, Numbers]] = []
@@ -95,7 +97,7 @@ class Template:
     def _update(self, checksum: Checksum, growths: list[Numbers], frames: Frames) -> Numbers:
         """RFC 1624: a checksum falls by as much as the words under it grew."""
         # With a multiple of 0xffff added, which changes nothing but keeps it above zero.
-        total: Any = self._read(checksum.offset, 2) + 0xFFFF * len(growths)
+        total: Any = self._read(checksum.offset, 2) + 2 * 0xFFFF * len(growths)
         for growth in growths:
             total = total - growth
         updated = _reduced(total)
@@ -116,7 +118,7 @@ def _reduced(numbers: Numbers) -> Numbers:
 def _growth(old: int, new: Numbers, end: int) -> Numbers:
     # 2**16 is 1 in this arithmetic, so all that matters of a piece's place is whether it ends in mid-word.
     growth = _reduced(new) + -old % 0xFFFF
-    return _reduced(growth << 8 if end % 2 else growth)
+    return _reduced(growth << 8) if end % 2 else growth  # Less than twice 0xffff, either way.
 
 
 def _column(frames: Frames, offset: int, width: int) -> Numbers:
