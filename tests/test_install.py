@@ -38,7 +38,8 @@ def outside(**changes):
     """Our environment without the kit's own, whose tools must not be what makes a test pass."""
     path = [folder for folder in os.get_exec_path() if not folder.startswith(sys.prefix)]
     env = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "NICLAB_VENV")}
-    return env | {"PATH": os.pathsep.join(path)} | changes
+    # Optimising the Cython modules would be most of each test's time.
+    return env | {"PATH": os.pathsep.join(path), "CFLAGS": "-O0"} | changes
 
 
 def check_main_job(*niclab, **popen_args):
