@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import socket
+import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections import deque
@@ -18,6 +19,7 @@ from pydriver.errors import DeviceError, OutOfMemoryError
 from pydriver.platform import Holder
 from pydriver.platforms.protocol import Message
 
+TIMEOUT = 30.0  # for an answer from the program that plays the cards
 # Of a long run, the history keeps the bring-up and the latest accesses.
 HISTORY_HEAD, HISTORY_TAIL = 2048, 8192
 Access = tuple[int, str, str, int, int, int]  # time, kind, space, offset, width, value
@@ -25,6 +27,15 @@ Access = tuple[int, str, str, int, int, int]  # time, kind, space, offset, width
 
 class MachineError(Exception):
     """The program that plays the cards has ended or hangs, and the lab ends with it."""
+
+
+def fate_of(process: subprocess.Popen[bytes]) -> str:
+    """Why that program has stopped answering, in words that follow its name."""
+    try:
+        code = process.wait(2)
+    except subprocess.TimeoutExpired:
+        return f"did not answer for {TIMEOUT:g} s"
+    return f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
 
 
 @dataclass(eq=False)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from niclab.labd.bus import place_bars
 from niclab.labd.cables import SOCKET_ROOM, make_wire
-from niclab.labd.machine import LabPort, Machine, MachineError
+from niclab.labd.machine import TIMEOUT, LabPort, Machine, MachineError, fate_of
 from niclab.labd.memory import RAM_SIZE, anonymous_file
 from niclab.labd.spec import FIRST_SLOT, LabSpec
 from pydriver import pci
@@ -30,7 +30,6 @@ from pydriver.platforms.protocol import (
 )
 from pydriver.primitives import Region
 
-TIMEOUT = 30.0
 DOORBELLS = 0x10_0000  # RAM that no driver is given as a page
 NOT_MAPPED = {False: 6, True: 5}  # an Intel IOMMU's reason for a fault, by whether the access was a write
 
@@ -82,11 +81,7 @@ class ModelProcess:
         return answer
 
     def fail(self) -> NoReturn:
-        try:
-            code = self.process.wait(2)
-            what = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
-        except subprocess.TimeoutExpired:
-            what = f"did not answer for {TIMEOUT:g} s"
+        what = fate_of(self.process)
         said = os.pread(self._log.fileno(), 1000, 0).decode(errors="replace").strip()
         raise MachineError(f"the 82599 model {what}{', saying: ' if said else ''}{said}")
 

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, Any, NoReturn
 
-from niclab.labd.machine import MachineError
+from niclab.labd.machine import TIMEOUT, MachineError, fate_of
 from niclab.labd.memory import RAM_SIZE, anonymous_file
 
-TIMEOUT = 30.0
 MAX_POSTED = 128  # QEMU freezes once a few hundred of its replies lie unread
 SUFFIXES = {1: "b", 2: "w", 4: "l", 8: "q"}
 
@@ -148,11 +147,7 @@ class Qemu:
         return [line.removeprefix(prefix) for line in lines if line.strip()]
 
     def _fail(self) -> NoReturn:
-        try:
-            code = self.process.wait(2)
-            what = f"QEMU was ended by signal {-code}" if code < 0 else f"QEMU exited with status {code}"
-        except subprocess.TimeoutExpired:
-            what = f"QEMU did not answer for {TIMEOUT:g} s"
+        what = f"QEMU {fate_of(self.process)}"
         # After a hardware error QEMU also prints the CPU's registers, which say nothing here.
         messages = self.messages()
         errors = [line for line in messages if "hardware error" in line] or messages[-2:]
