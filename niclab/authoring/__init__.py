@@ -1,1 +1,1 @@
-"""Tools for whoever writes a lab: `python -m niclab.authoring --help`, and docs/writing-labs.md."""
+"""Tools for whoever writes a lab: `niclab new-lab` and `niclab check-lab`. See docs/writing-labs.md."""

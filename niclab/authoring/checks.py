@@ -10,6 +10,7 @@ from pathlib import Path
 from niclab import resources, workspace
 from niclab.authoring import starters
 from niclab.authoring.variants import NURSERY, Wrong, answer_from, wrong_solutions
+from niclab.grading import native
 from niclab.grading.answers import Answer, answer_at, find_answer
 from niclab.grading.catalogue import LabInfo, find_lab
 from niclab.grading.grader import grade_answer
@@ -110,19 +111,31 @@ def style(lab: LabInfo) -> Iterator[str]:
             yield f"`ruff {command[0]}` says:\n{done.stdout}{done.stderr}"
 
 
-def scores(lab: LabInfo, seeds: int, only_wrong: str = "", skip_wrong: bool = False) -> Iterator[str]:
-    if not only_wrong:
-        yield from structure(lab)
-        for seed in range(1, seeds + 1):
-            for language in lab.languages:
-                yield from reference(lab, language, seed)
-                yield from starter(lab, language, seed)
-        yield from second_solution(lab, seeds + 1)
-    for each in () if skip_wrong else wrong_solutions(lab):
-        yield from wrong_solution(lab, each, seeds) if only_wrong in each.name else ()
+def c_style(lab: LabInfo) -> Iterator[str]:
+    """A starter leaves parameters unused, so the solution that it is derived from stands in for it."""
+    if "c" not in lab.languages:
+        return
+    if not shutil.which("clang-tidy"):
+        yield "its C was not linted: install clang-tidy"
+        return
+    # The sanitizer's header comes with the compiler.
+    own = subprocess.check_output([native.compiler(), "-print-file-name=include"], text=True).strip()
+    flags = ["-std=c11", *native.include_flags(lab), "-idirafter", own]
+    for source in (lab.folder / "harness.c", lab.solution("c")):
+        command = ["clang-tidy", "--quiet", "--warnings-as-errors=*", str(source), "--", *flags]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            yield f"clang-tidy says:\n{done.stdout or done.stderr}"
 
 
 def everything(lab: LabInfo, seeds: int) -> Iterator[str]:
-    yield from scores(lab, seeds)
+    yield from structure(lab)
+    for seed in range(1, seeds + 1):
+        for language in lab.languages:
+            yield from reference(lab, language, seed)
+            yield from starter(lab, language, seed)
+    yield from second_solution(lab, seeds + 1)
+    for each in wrong_solutions(lab):
+        yield from wrong_solution(lab, each, seed=1)
     yield from workbench(lab)
     yield from style(lab)
+    yield from c_style(lab)

@@ -3,11 +3,12 @@
 import ast
 import copy
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from niclab.authoring.starters import hidden_lines
-from niclab.authoring.variants import NURSERY, answer_from
+from niclab.authoring.variants import NURSERY, answer_from, read_checks
 from niclab.grading.catalogue import LabInfo
 from niclab.grading.grader import grade_step
 from niclab.grading.steps import steps_of
@@ -90,6 +91,18 @@ def _c_mutants(text: str) -> Iterator[Mutant]:
 def mutants(lab: LabInfo, language: str) -> list[Mutant]:
     text = lab.solution(language).read_text("utf-8")
     return sorted((_c_mutants if language == "c" else _python_mutants)(text), key=lambda each: each.line)
+
+
+def survivors(lab: LabInfo, tally: Counter[str]) -> Iterator[str]:
+    """A complaint for each mutant that no step notices, unless `checks.toml` calls it equivalent."""
+    equivalent = read_checks(lab).get("equivalent", {})
+    for language in () if lab.uses else lab.languages:
+        found = mutants(lab, language)
+        tally["equivalent"] += sum(each.name in equivalent for each in found)
+        for mutant, fate in fates(lab, language, [each for each in found if each.name not in equivalent]):
+            tally[fate if fate in ("killed", "invalid") else "survived"] += 1
+            if fate not in ("killed", "invalid"):
+                yield f"{lab.file_name(language)}:{mutant.line}: {mutant.name!r}: {fate}"
 
 
 def fates(lab: LabInfo, language: str, candidates: list[Mutant]) -> Iterator[tuple[Mutant, str]]:

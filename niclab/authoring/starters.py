@@ -45,6 +45,8 @@ def _starter_lines(text: str, language: str) -> Iterator[str]:
         else:
             yield from [todo] if todo else []
             todo = None
+    if todo is not None:
+        raise LabError("the last `solution:` has no `end solution`")
 
 
 def derive(lab: LabInfo, language: str) -> str:

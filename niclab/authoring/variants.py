@@ -11,6 +11,7 @@ from typing import Any
 from niclab.grading.answers import Answer
 from niclab.grading.catalogue import LabError, LabInfo
 from niclab.grading.nursery import Nursery
+from pydriver.errors import FormatError
 
 NURSERY = Nursery()  # one for all variants. It starts when first used, and ends with this process.
 
@@ -35,11 +36,15 @@ class Wrong:
 
 def read_checks(lab: LabInfo) -> dict[str, Any]:
     path = lab.solutions / "checks.toml"
-    return tomllib.loads(path.read_text("utf-8")) if path.exists() else {}
+    try:
+        found = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+        return found | {"wrong": [Wrong(**entry) for entry in found.get("wrong", [])]}
+    except (ValueError, TypeError) as error:
+        raise FormatError(f"{path} is not as docs/writing-labs.md describes it: {error}") from None
 
 
 def wrong_solutions(lab: LabInfo) -> list[Wrong]:
-    return [Wrong(**entry) for entry in read_checks(lab).get("wrong", [])]
+    return list(read_checks(lab)["wrong"])
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from niclab.cli import output
-from niclab.cli.labs import Lab
+from niclab.cli.labs import LAB_HELP, Lab
 
 if TYPE_CHECKING:
     from niclab.course.book import Book
@@ -28,10 +28,10 @@ CourseFile = Annotated[
 
 @commands.command("new-course")
 def new_course(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Keep it from students.")]) -> None:
-    """Start a course: write its course.yaml, with a new secret for the seeds."""
+    """Write a course file, with a new secret for the seeds."""
     from niclab.course import coursefile
 
-    print(f"Edit {coursefile.create(folder)}, and put hand-ins into {folder / 'handins'}.")
+    print(f"Edit {coursefile.create(folder)}, and put hand-ins into {folder / coursefile.HANDINS}.")
 
 
 @commands.command()
@@ -44,7 +44,10 @@ def handout(
     course_file: CourseFile = None,
     classroom: Annotated[bool, typer.Option("--classroom", help="Add GitHub Classroom's workflow.")] = False,
 ) -> None:
-    """Make the students' edition: a git repository with the chosen labs, and no solution or hidden test."""
+    """Make the students' edition, or bring it up to date.
+
+    It is a git repository with the chosen labs, and no solution or hidden test.
+    """
     from niclab.course import coursefile, edition
     from niclab.grading.catalogue import find_lab
 
@@ -63,6 +66,8 @@ def handout(
         output.say(f"Left out {name}: it holds a solution, steps or settings of yours.")
     if before and (dropped := sorted(set(before.labs) - {lab.name for lab in chosen})):
         output.say(f"No longer in the edition: {', '.join(dropped)}.")
+    if (made := edition.read(folder)) and made.classroom and not made.url:
+        output.say("Students of a Classroom can update only if the course file has the edition's `url`.")
     print(f"{folder} has {', '.join(lab.name for lab in chosen) or 'no labs yet'}.")
     print("Push it to where students clone it." if changed else "Nothing has changed since the last time.")
 
@@ -89,8 +94,11 @@ def gradebook(
     from niclab.course.gradebook import run
 
     course = coursefile.load(coursefile.find(course_file, source, Path.cwd()))
-    if not course.path:
-        output.say("No course.yaml, so this uses the public seed and no due dates. See `niclab new-course`.")
+    output.say(
+        f"The course file is {course.path}."
+        if course.path
+        else "No course.yaml, so this uses the public seed and no due dates. See `niclab new-course`."
+    )
     out = out or (course.path or source.resolve()).parent / "grades"
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
@@ -160,7 +168,7 @@ def gradescope(
     course_file: CourseFile = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: LAB-autograder.zip.")] = None,
 ) -> None:
-    """Pack a lab, your steps and its secret seeds as a Gradescope autograder."""
+    """Pack a lab as a Gradescope autograder. It holds your steps and the lab's secret seeds."""
     from niclab.course import coursefile
     from niclab.course.gradescope import bundle
     from niclab.course.policy import max_score
@@ -182,7 +190,7 @@ def hub(
         list[str] | None, typer.Argument(metavar="-- ARGS", help="More arguments for JupyterHub.")
     ] = None,
 ) -> None:
-    """Run a JupyterHub that gives each account in the group niclab its own copies and its own lab."""
+    """Run a JupyterHub for a class. Each account in the group niclab gets its own copies and its own lab."""
     from niclab.course.hub import launch
 
     launch(folder, extra_args or [])
@@ -190,7 +198,7 @@ def hub(
 
 @commands.command("new-lab")
 def new_lab(name: Annotated[str, typer.Argument(metavar="NN-TOPIC", help="Such as 20-checksums.")]) -> None:
-    """Add a small lab that passes every check, to be rewritten into yours."""
+    """Add a small lab to rewrite into yours. It passes every check."""
     from niclab.authoring.scaffold import create
 
     print(*create(name), sep="\n")
@@ -199,17 +207,29 @@ def new_lab(name: Annotated[str, typer.Argument(metavar="NN-TOPIC", help="Such a
 
 @commands.command("check-lab")
 def check_lab(
-    lab: Lab,
+    lab: Annotated[str | None, typer.Argument(metavar="[LAB]", help=f"{LAB_HELP} Default: all.")] = None,
     derive: Annotated[bool, typer.Option("--derive", help="First derive the starters anew.")] = False,
     seeds: Annotated[int, typer.Option(min=1, help="Grade references and starters with this many.")] = 1,
+    mutate: Annotated[
+        bool, typer.Option("--mutants", help="Instead, list the changes to a solution that no step notices.")
+    ] = False,
 ) -> None:
-    """Check a lab as CI does: its task, starters, solutions, known-wrong solutions, workbench and style."""
-    from niclab.authoring import checks, starters
-    from niclab.grading.catalogue import find_lab
+    """Check a lab as the kit's own are checked.
 
-    info = find_lab(lab)
-    if derive:
-        starters.write(info)
-    found = list(checks.everything(info, seeds))
-    print(*found, f"{info.name}: {len(found) or 'no'} complaints", sep="\n\n")
-    raise typer.Exit(1 if found else 0)
+    That covers its task, starters, solutions, known-wrong solutions, workbench and style.
+    """
+    from niclab.authoring import checks, mutants, starters
+    from niclab.grading.catalogue import all_labs, find_lab
+
+    complaints, tally = 0, Counter[str]()
+    for info in [find_lab(lab)] if lab else all_labs():
+        if derive:
+            starters.write(info)
+        before = complaints
+        for complaint in mutants.survivors(info, tally) if mutate else checks.everything(info, seeds):
+            print(complaint, end="\n\n", flush=True)
+            complaints += 1
+        print(f"{info.name}: {complaints - before or 'no'} complaints", flush=True)
+    if mutate:
+        print("mutants:", ", ".join(f"{count} {fate}" for fate, count in tally.most_common()) or "none")
+    raise typer.Exit(1 if complaints else 0)

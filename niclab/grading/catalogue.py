@@ -102,7 +102,7 @@ def read_manifest(folder: Path) -> LabInfo:
         found["hints"] = [Hint(**hint) for hint in found.pop("hint", [])]
         found.update({key: tuple(value) for key, value in found.items() if isinstance(value, list)})
         return LabInfo(folder, **found)
-    except (tomllib.TOMLDecodeError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError) as error:
         raise FormatError(f"{path} does not describe a lab ({error}): see docs/writing-labs.md") from None
 
 
