@@ -6,6 +6,7 @@ The grader itself stays outside, with the steps and the seeds. Each of the three
 from __future__ import annotations
 
 import importlib.resources
+import mmap
 import os
 import shutil
 import signal
@@ -24,6 +25,7 @@ from typing import Any, Self
 from niclab import resources
 from niclab.grading.answers import Answer
 from niclab.grading.nursery import ENVIRONMENT, Nursery, Workshop
+from niclab.grading.process import MEMORY_LIMIT
 from niclab.labd import launch
 from pydriver.errors import SetupError
 
@@ -32,14 +34,16 @@ PACKAGES = ("niclab", "pydriver")
 TMP_SIZE = 64 << 20
 MAX_PROCESSES = 16
 # For what could outrun the grader's own checks. The size of a file includes the lab's RAM.
-LIMITS = ("prlimit", "--core=0", f"--fsize={512 << 20}", "--nofile=256")
+LIMITS = ("prlimit", "--core=0", f"--fsize={512 << 20}", "--nofile=256", "--nproc=256")
 NOBODY = 65534
+UNUSED_IDS = 0x7FFE_0000 - (1 << 22)  # room for one user for each process id, far above any account
 
 
 class Sandbox:
     """This one confines nothing. It stands for `--no-sandbox`."""
 
     own_pids = False
+    caps_processes = False
 
     def prefix(self, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> list[str]:
         """What a command is put behind, so that it sees these files besides the system and the kit."""
@@ -72,37 +76,50 @@ class Bubblewrap(Sandbox):
                 "bubblewrap is not installed" if sys.platform == "linux" else "this is not Linux"
             )
         known = subprocess.run([bwrap, "--help"], capture_output=True, text=True).stdout
-        self._start = [bwrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--new-session"]
-        self._start += ["--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev", "--chdir", "/"]
-        self._start += ["--disable-userns"] * ("--disable-userns" in known)
+        self._own_users = ["--unshare-user", *["--disable-userns"] * ("--disable-userns" in known)]
+        self._demoted = False
+        self._start = [bwrap, *(f"--unshare-{kind}" for kind in ("ipc", "pid", "net", "uts", "cgroup-try"))]
+        self._start += ["--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+        self._start += ["--proc", "/proc", "--dev", "/dev", "--chdir", "/"]
+        self._start += ["--perms", "1777"] * ("--perms" in known)
         self._start += [*["--size", str(TMP_SIZE)] * ("--size" in known), "--tmpfs", "/tmp"]
         self._code = scratch / "code"
         for package in PACKAGES:
             _copy(importlib.resources.files(package), self._code / package)
-        self._start += _mounts([*secrets, *filter(None, [resources.checkout(), resources.folder("labs")])])
+        mounts = _mounts([*secrets, *filter(None, [resources.checkout(), resources.folder("labs")])])
+        self._start += [word for _, words in mounts for word in words]
+        self._sealed = ["/", "/dev", "/proc", *(str(path) for path, words in mounts if "--tmpfs" in words)]
         # An editable install would look for the checkout, which holds the solutions.
         (blank := scratch / "blank").touch()
         for hook in (hook for folder in site.getsitepackages() for hook in Path(folder).glob("*niclab*.pth")):
             self._start += ["--ro-bind", str(blank), str(hook)]
 
         # This trial also leaves the bytecode that every later start is spared compiling.
-        trial = [
-            sys.executable,
-            "-P",
-            "-c",
-            "import niclab.labd.server, niclab.grading.host as h; h.fence.load_modules()",
-        ]
-        tried = subprocess.run([*self.prefix(writable=[self._code]), *trial], capture_output=True, text=True)
-        if tried.returncode:
+        if (tried := self._try(writable=[self._code])).returncode:
             raise _no_sandbox(f"bubblewrap does not work here ({tried.stderr.strip()[-300:]})")
+        # The kernel caps nobody's processes but an ordinary user's. A container may not let root become one.
+        if os.getuid() == 0:
+            self._demoted = True
+            self._demoted = self._try().returncode == 0
+        self.caps_processes = self._demoted or os.getuid() != 0
+
+    def _try(self, writable: Iterable[Path] = ()) -> subprocess.CompletedProcess[str]:
+        code = "import niclab.labd.server, niclab.grading.host as h; h.fence.load_modules()"
+        code += "; import tempfile; tempfile.mkdtemp()"
+        command = [*self.prefix(writable=writable), sys.executable, "-P", "-c", code]
+        return subprocess.run(command, capture_output=True, text=True)
 
     def prefix(self, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> list[str]:
-        command = list(self._start)
+        command, user = list(self._start), UNUSED_IDS + os.getpid()
+        for folder in writable if self._demoted else ():
+            os.chown(folder, user, user)
         for option, paths in (("--ro-bind", [self._code, *readable]), ("--bind", writable)):
-            command += [word for path in paths for word in (option, str(path.resolve()), str(path))]
-        command += [word for path in ("/", "/dev", "/proc") for word in ("--remount-ro", path)]
-        # The kernel counts a sandbox's processes apart from the user's others, and never counts root's.
-        return [*_environment(PYTHONPATH=str(self._code)), *command, *LIMITS, "--nproc=256"]
+            command += [word for path in paths for word in _bind(option, path)]
+        command += [word for path in self._sealed for word in ("--remount-ro", path)]
+        # Either way this answer's processes are counted apart from all others.
+        demotion = ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", *_become(user)]
+        command += demotion if self._demoted else self._own_users
+        return [*_environment(PYTHONPATH=str(self._code)), *command, *LIMITS]
 
 
 class Nobody(Sandbox):
@@ -114,8 +131,7 @@ class Nobody(Sandbox):
     def prefix(self, readable: Iterable[Path] = (), writable: Iterable[Path] = ()) -> list[str]:
         for folder in writable:
             self.lend(folder)
-        user = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "--no-new-privs"]
-        return [*_environment(), "setpriv", *user, *LIMITS, "--nproc=256"]
+        return [*_environment(), *_become(NOBODY), *LIMITS]
 
     def lend(self, folder: Path) -> None:
         os.chown(folder, NOBODY, NOBODY)
@@ -124,10 +140,15 @@ class Nobody(Sandbox):
         return Sandbox().start_lab(command, listener)  # it must open the grader's own folder of sockets
 
 
+def _become(user: int) -> list[str]:
+    ids = [f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+    return ["setpriv", *ids, "--inh-caps=-all", "--no-new-privs"]
+
+
 def _no_sandbox(reason: str) -> SetupError:
     return SetupError(
         f"there is no sandbox, since {reason}. Hand-ins are strangers' code. Install bubblewrap "
-        "(docs/instructors.md), or pass --no-sandbox on a machine that you can throw away"
+        "(docs/grading.md), or pass --no-sandbox on a machine that you can throw away"
     )
 
 
@@ -149,17 +170,28 @@ def _copy(source: Traversable, target: Path) -> None:
             _copy(entry, target / entry.name)
 
 
-def _mounts(secrets: Sequence[Path]) -> list[str]:
+def _bind(option: str, path: Path) -> list[str]:
+    """Left to itself, bubblewrap would make the folders on the way for their owner alone."""
+    return ["--dir", str(path.parent), option, str(path.resolve()), str(path)]
+
+
+def _mounts(secrets: Sequence[Path]) -> list[tuple[Path, list[str]]]:
     python = [Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable).resolve().parent.parent]
     shown = {path for path in (*map(Path, SYSTEM), *python) if path.exists() and path != Path("/")}
-    mounts = [(path, ["--ro-bind", str(path), str(path)]) for path in shown]
+    mounts = [(path, _bind("--ro-bind", path)) for path in shown]
     for secret in {secret.resolve() for secret in secrets if secret.is_dir()}:
         for path in shown:
             if secret != path.resolve() and secret.is_relative_to(path.resolve()):
                 inside = path / secret.relative_to(path.resolve())
                 mounts.append((inside, ["--tmpfs", str(inside)]))
     # Outer folders first, so that the kit's .venv shows through the cover on its checkout.
-    return [word for _, words in sorted(mounts) for word in words]
+    return sorted(mounts)
+
+
+def _resident(process: Path) -> int:
+    with suppress(OSError, IndexError):  # it has ended
+        return int((process / "statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    return 0
 
 
 class Cell(Nursery):
@@ -217,15 +249,20 @@ class Cell(Nursery):
         pid = struct.unpack("3i", credentials[0][2])[0] if message else 0
         return message.partition(b" ")[2], pid
 
-    def _population(self) -> int:
-        """How many processes the sandbox has besides its first and the nursery."""
+    def _population(self) -> list[Path]:
+        """The folders in /proc of the sandbox's processes, but for its first and the nursery."""
         with suppress(OSError):
             if self._sandbox.own_pids:
-                return sum(map(str.isdigit, os.listdir(f"/proc/{self._pid}/root/proc"))) - 2
-        return 0
+                inside = Path(f"/proc/{self._pid}/root/proc").iterdir()
+                return [each for each in inside if each.name.isdigit() and int(each.name) > 2]
+        return []
 
     def excess(self) -> str:
-        return f"it started more than {MAX_PROCESSES} processes" * (self._population() > MAX_PROCESSES + 1)
+        if len(population := self._population()) > MAX_PROCESSES + 1:
+            return f"it started more than {MAX_PROCESSES} processes"
+        if len(population) > 1 and sum(map(_resident, population)) > 2 * MEMORY_LIMIT:
+            return f"its processes took more than {2 * MEMORY_LIMIT >> 20} MiB of memory together"
+        return ""
 
     def reap(self) -> int:
         with suppress(ProcessLookupError):

@@ -1,4 +1,8 @@
-"""Keeping a student's code from handing its task to the kit. Reading the kit is fine; running it is not."""
+"""Keeping a student's code from handing its task to the kit. Reading the kit is fine; running it is not.
+
+It is in the student's own process, so it can be climbed. That gains no more than pasting the reference, which
+a core lab's steps allow for. A compiled class cannot be changed, so of `Pool` only the names are replaced.
+"""
 
 import inspect
 import os
@@ -8,6 +12,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, NoReturn
 
+IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 OFF_LIMITS = {
     "pydriver.pci": ("capabilities", "decode_bar", "read_bar", "size_bars"),
     "pydriver.pool": ("Pool",),
@@ -20,7 +25,7 @@ OFF_LIMITS = {
     "niclab.labkit.ixgbe": ("bring_up", "restart", "start_queues", "PracticeRx", "PracticeTx"),
     "niclab.labkit.card": ("Port", "bring_up"),
     "niclab.labkit.packets": ("Pool",),
-    "niclab.graph": (),  # All of it may be used, but its compiled modules load only while Pool is a class.
+    "niclab.graph": (),  # All of it may be used, but its compiled modules load only with the true Pool.
 }
 
 
@@ -41,13 +46,19 @@ def put_up(
     for module_name, names in OFF_LIMITS.items():
         for name in () if module_name in supplied else names:
             original = getattr(modules[module_name], name)
-            if inspect.isclass(original) and module_name != "pydriver.pool":  # a compiled class is sealed
+            if inspect.isclass(original) and not original.__flags__ & IMMUTABLE_TYPE:
                 for method, _ in inspect.getmembers(original, inspect.isfunction):
                     setattr(original, method, stand_in(name))
             else:
-                for module in kit:
-                    if vars(module).get(name) is original:
-                        setattr(module, name, stand_in(name))
+                # A class stands in for a class, which may be derived from or named in an annotation.
+                other = (
+                    type(name, (), {"__new__": stand_in(name)})
+                    if inspect.isclass(original)
+                    else stand_in(name)
+                )
+                for members in map(vars, kit):
+                    if members.get(name) is original:
+                        members[name] = other
 
     sources = {module.__file__ for module in modules.values()}
 

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -24,10 +26,13 @@ ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
     "PYTHONUTF8": "1",
     "PYTHONUNBUFFERED": "1",
-    "ASAN_OPTIONS": "detect_leaks=0:handle_abort=1:handle_sigill=1:color=never:allocator_may_return_null=1",
+    "OPENBLAS_NUM_THREADS": "1",  # or NumPy starts a thread for each core, all at the student's cost
+    "ASAN_OPTIONS": "detect_leaks=0:handle_abort=1:handle_sigill=1:color=never:allocator_may_return_null=1"
+    ":max_allocation_size_mb=1024",
     "UBSAN_OPTIONS": "print_stacktrace=1:color=never",
 }
 TIMEOUT = 300.0
+MAX_DATA = 1 << 30  # for what could outrun the grader's own look at a process's memory
 
 
 class Workshop(NamedTuple):
@@ -61,7 +66,7 @@ class Nursery:
         return message, int(pid or 0)
 
     def excess(self) -> str:
-        """What is wrong with the child's own children, as far as that can be known."""
+        """Which limit the child's own children have passed, as far as that can be known."""
         return ""
 
     def workshop(self) -> Workshop | None:
@@ -159,8 +164,10 @@ def _become(
         os.dup2(fd, 1)
         os.dup2(fd, 2)
         os.close(fd)
-    os.makedirs(job["folder"], exist_ok=True)  # a sandbox has a /tmp of its own
-    os.chdir(job["folder"])
+    os.chdir(job["folder"] if os.path.isdir(job["folder"]) else tempfile.mkdtemp())  # a sandbox's own /tmp
     if "command" in job:
         os.execvp(job["command"][0], [*job["command"], str(connection), str(ram)])
+    if output and sys.platform == "linux":  # not for C, whose sanitizer reserves terabytes
+        with suppress(ValueError):  # it is lower already
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_DATA, MAX_DATA))
     run_python(socket.socket(fileno=connection), ram, job)

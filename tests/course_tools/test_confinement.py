@@ -2,6 +2,7 @@
 
 import os
 import socket
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -109,6 +110,35 @@ def test_many_processes_fail_the_step(step):
         "import subprocess\nfor each in [subprocess.Popen(['sleep', '60']) for _ in range(20)]: each.wait()"
     )
     assert "more than 16 processes" in step(first(code)).failure.saw
+
+
+def test_the_kernel_caps_processes_memory_and_files_even_if_the_instructor_is_root(step, monkeypatch):
+    monkeypatch.setattr(sandbox, "LIMITS", (*sandbox.LIMITS, "--nproc=8"))
+    code = """
+    import os, subprocess
+    def refused(attempt):
+        try:
+            attempt()
+        except (OSError, MemoryError):
+            return True
+    def fill(folder):
+        os.posix_fallocate(os.open(f"{folder}/big", os.O_CREAT | os.O_WRONLY), 0, 65 << 20)
+    assert refused(lambda: [subprocess.Popen(["sleep", "60"]) for _ in range(10)])
+    assert refused(lambda: bytes(2 << 30))  # untouched, so it would cost nothing
+    assert all(refused(lambda: fill(each)) for each in (".", "/dev/shm", "/"))
+    """
+    result = step(first(code))
+    assert result.status == "passed", result
+
+
+def test_the_memory_of_an_answers_processes_counts_together(step, monkeypatch):
+    monkeypatch.setattr(sandbox, "MEMORY_LIMIT", 8 << 20)
+    assert "memory together" in step(first("import os, time; os.fork(); time.sleep(60)")).failure.saw
+
+
+def test_the_instructors_temporary_folder_need_not_be_tmp(step, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/var/tmp")
+    assert step(RIGHT).status == "passed"
 
 
 def test_what_a_step_leaves_running_is_gone_by_the_next(bubblewrap, tmp_path):

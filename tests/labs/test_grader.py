@@ -123,6 +123,7 @@ def test_a_broken_file_scores_zero_and_is_told_why(nursery, language, text, said
     [
         "from pydriver.virtio.queue import Virtqueue\ntry: Virtqueue(1, 8, 8, None, None)\nexcept: pass",
         "from niclab.labkit import Port; Port.tx_batch(self, [])",
+        "from pydriver import Pool\nclass Mine(Pool): ...\nMine(None)",
         "import importlib, pydriver.virtio.queue as q; importlib.reload(q)",
         f"exec(open({str(LAB.solution('python'))!r}).read())",
     ],
