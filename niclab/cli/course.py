@@ -73,12 +73,16 @@ def submit(
         typer.Option("--lang", case_sensitive=False, help="Default: the one that you edited."),
     ] = None,
 ) -> None:
-    """Pack your answer to a lab for handing in, and show its provisional score. It uploads nothing."""
+    """Pack your answer to a lab for handing in. It shows the provisional score, and uploads nothing."""
     from niclab.course import handin
     from niclab.grading import answers, catalogue, grader
 
     info, folder = catalogue.find_lab(lab), answers.student_folder() or _no_folder()
-    typed = [word for text in ids or () for word in text.replace(",", " ").split()]
+    typed = [" ".join(each.split()) for text in ids or () for each in text.split(",") if each.strip()]
+    if not "".join(typed).isprintable():
+        raise catalogue.LabError(
+            f"an id has an invisible character, perhaps from pasting: type {typed} by hand"
+        )
     if not (students := list(dict.fromkeys(typed or handin.last_students(folder)))):
         raise catalogue.LabError(f"say whose it is: niclab submit {info.name} --id YOUR_STUDENT_ID")
     language = lang.value if lang else handin.language_in_use(info)
@@ -87,9 +91,11 @@ def submit(
     print(f"{info.name} (version {handin.lab_version(info)}) in {language}, from {', '.join(students)}")
     for name, data in files.items():
         print(f"  {name}  {len(data.splitlines())} lines")
-    result = grader.grade(info.name, lang=language)
-    print(f"\n{result.headline}\nThat score is provisional: your instructor grades with other seeds.")
-    print(f"\nNothing has been sent. Upload this file:\n  {handin.on_the_host(path, folder)}")
+    try:
+        result = grader.grade(info.name, lang=language)
+        print(f"\n{result.headline}\nThat score is provisional: your instructor grades with other seeds.")
+    finally:  # also for whoever cannot wait for the score
+        print(f"\nNothing has been sent. Upload this file:\n  {handin.on_the_host(path, folder)}")
 
 
 def _no_folder() -> NoReturn:

@@ -131,7 +131,7 @@ def hint(
 
 @commands.command()
 def reset(lab: Lab, lang: Lang = Language.python) -> None:
-    """Put a lab's starter back, and keep a copy of the work that it replaces."""
+    """Put a lab's starter back. The work that it replaces is kept."""
     from niclab.grading import answers, catalogue
 
     path, kept = answers.reset(catalogue.find_lab(lab), lang.value)

@@ -54,7 +54,7 @@ class Entry:
     parts: Parts  # its path, through any archives
     size: int
     open: Callable[[], IO[bytes]]
-    seen: datetime  # when the file that holds it was last changed, on the instructor's disk
+    seen: datetime  # the file that holds it was on the instructor's disk by then
     refused: str = ""
 
     @property
@@ -83,8 +83,8 @@ def _clean(name: str) -> str:
     )
 
 
-def in_folder(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Entry]:
-    """A link is not followed, for a student's repository may hold one to the solutions."""
+def in_folder(folder: Path, root: Path, skip: Callable[[Path], bool]) -> Iterator[Entry]:
+    """Paths count from `root`. A link is not followed, for a student's may lead to the solutions."""
 
     def fail(error: OSError) -> None:
         raise error
@@ -96,15 +96,15 @@ def in_folder(folder: Path, skip: Callable[[Path], bool]) -> Iterator[Entry]:
         )
         for path in (Path(parent, name) for name in sorted(files + links)):
             if not is_litter((path.name,)) and not skip(path):
-                yield on_disk(path, tuple(map(_clean, path.relative_to(folder).parts)))
+                yield on_disk(path, root)
 
 
-def on_disk(path: Path, parts: Parts) -> Entry:
-    status = path.lstat()
+def on_disk(path: Path, root: Path) -> Entry:
+    status, parts = path.lstat(), tuple(map(_clean, path.relative_to(root).parts))
     refused = "" if stat.S_ISREG(status.st_mode) else f"{parts[-1]} is a link or a device, and not a file"
-    return Entry(
-        parts, status.st_size, lambda: path.open("rb"), datetime.fromtimestamp(status.st_mtime, UTC), refused
-    )
+    # Not the file's own date: unpacking and copying take that over from the student's machine.
+    seen = datetime.fromtimestamp(status.st_ctime, UTC)
+    return Entry(parts, status.st_size, lambda: path.open("rb"), seen, refused)
 
 
 def in_zip(archive: zipfile.ZipFile, outer: Entry) -> Iterator[Entry]:

@@ -20,6 +20,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from niclab.course.handin import pieces_of
 from niclab.course.marking import Job, Marked, mark
 from niclab.course.sandbox import PACKAGES, Sandbox
 from niclab.files import replacing
@@ -46,14 +47,14 @@ def _grader_digest(lab: LabInfo) -> str:
         for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
             if entry.is_dir() and entry.name not in ("__pycache__", "data"):
                 yield from sources(entry)
-            elif entry.name.endswith((".py", ".pyx", ".pxd", ".c", ".h")):
+            elif entry.is_file() and not entry.name.endswith((".md", ".ipynb")):  # the 82599 model too
                 yield entry
 
-    digest = hashlib.sha256(lab.hidden.read_bytes() if lab.hidden else b"")
-    headers = sorted(lab.folder.parent.glob("*.h"))
-    for folder in (*map(importlib.resources.files, PACKAGES), lab.folder):
-        for source in (*sources(folder), *headers):
-            digest.update(source.read_bytes())
+    folders = [*map(importlib.resources.files, PACKAGES), *(each.folder for each in (lab, *pieces_of(lab)))]
+    files = [source for folder in folders for source in sources(folder)]
+    digest = hashlib.sha256()
+    for source in (*files, *sorted(lab.folder.parent.glob("*.h")), *filter(None, [lab.hidden])):
+        digest.update(os.fsencode(source.name) + source.read_bytes())  # a `replay` command names the last
     return digest.hexdigest()
 
 
@@ -160,6 +161,7 @@ def _work(job: Job, sandbox: Sandbox, folder: Path, writer: Connection) -> None:
 def _not_graded(job: Job, fault: str) -> Marked:
     steps = steps_of(job.lab)
     results = (
-        StepResult(job.lab.name, s.number, len(steps), s.title, s.points, "", fault=fault) for s in steps
+        StepResult(job.lab.name, s.number, steps[-1].number, s.title, s.points, "", fault=fault)
+        for s in steps
     )
     return Marked(LabResult(job.lab.name, job.language, job.seeds[0], ", ".join(job.files), tuple(results)))

@@ -16,7 +16,7 @@ from pathlib import Path
 from niclab import workspace
 from niclab.course import archives, owners
 from niclab.course.archives import ARCHIVE, Entry, Parts, RefusedError
-from niclab.course.coursefile import Course, Ruling
+from niclab.course.coursefile import HANDINS, Course, Ruling
 from niclab.course.handin import MANIFEST, Manifest, is_starter, lab_version, pieces_of
 from niclab.course.owners import Label, UnclearError
 from niclab.course.roster import Roster, Student
@@ -60,7 +60,7 @@ class Problem:
 class Collection:
     attempts: list[Attempt] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    stale: list[str] = field(default_factory=list)  # entries of the course file that fit nothing
+    notes: list[str] = field(default_factory=list)  # for the instructor. They hold nothing back
 
 
 @dataclass(frozen=True)
@@ -88,19 +88,24 @@ def collect(
     source: Path, course: Course, roster: Roster | None, skip: Callable[[Path], bool], only: str = ""
 ) -> Collection:
     """`source` is a folder or one archive. With `only`, all of it is for that lab."""
+    if not source.exists():
+        raise SetupError(f"there is no {source}. Name the folder that holds the hand-ins.")
     collector = _Collector(course, roster, only)
     with ExitStack() as stack:
-        for entry in _entries(source, skip, stack):
+        for entry in _entries(source.resolve(), course, skip, stack):
             collector.add(entry)
     return collector.finish()
 
 
-def _entries(source: Path, skip: Callable[[Path], bool], stack: ExitStack) -> Iterator[Entry]:
+def _entries(source: Path, course: Course, skip: Callable[[Path], bool], stack: ExitStack) -> Iterator[Entry]:
     """The files that students uploaded. A bulk download counts as a folder: the limits are for each."""
-    if not source.exists():
-        raise SetupError(f"there is no {source}. Name the folder that holds the hand-ins.")
-    alone = [] if source.is_dir() else [archives.on_disk(source.resolve(), (source.name,))]
-    for entry in alone or archives.in_folder(source, skip):
+    root = source if source.is_dir() else source.parent
+    # A hand-in keeps its path, and so what the course file says of it, when only a part is graded.
+    if course.path and root.is_relative_to(whole := (course.path.parent / HANDINS).resolve()):
+        root = whole
+    for entry in (
+        archives.in_folder(source, root, skip) if source.is_dir() else [archives.on_disk(source, root)]
+    ):
         inside = []
         if (
             entry.name.lower().endswith(".zip")
@@ -148,6 +153,7 @@ class _Collector:
     def __init__(self, course: Course, roster: Roster | None, only: str) -> None:
         self._course, self._roster, self._only = course, roster, only
         self._files: list[_File] = []
+        self._contents: dict[bytes, bytes] = {}  # 300 clones of the kit hold the same files 300 times
         self._used: set[Ruling] = set()
         self._result = Collection()
         self._lab_named = cache(lambda part: _lab_named(part, course))
@@ -164,7 +170,8 @@ class _Collector:
     def add(self, entry: Entry) -> None:
         def read(each: Entry) -> _File:
             wanted = SOURCE.search(each.name) or each.name.endswith(MANIFEST)
-            return _File(each.parts, each.read(MAX_SIZE) if wanted else b"", each.seen)
+            data = each.read(MAX_SIZE) if wanted else b""
+            return _File(each.parts, self._contents.setdefault(data, data), each.seen)
 
         if self._is_ignored(entry.parts):
             return
@@ -224,7 +231,7 @@ class _Collector:
         for ruling in self._course.rulings:
             if ruling not in self._used:
                 # It may be for another folder of the same course, so it is no error.
-                self._result.stale.append(f"{ruling.where}: there is no hand-in {ruling.path}")
+                self._result.notes.append(f"{ruling.where}: there is no hand-in {ruling.path}")
         return self._result
 
     # What one hand-in holds

@@ -21,9 +21,11 @@ from niclab.course import templates
 from niclab.course.tables import read_text
 from niclab.grading.catalogue import LabError, LabInfo, all_labs, find_lab
 from niclab.grading.grader import DEFAULT_SEED
+from niclab.grading.steps import steps_of
 from pydriver.errors import FormatError, SetupError
 
 FILE_NAME = "course.yaml"
+HANDINS = "handins"  # the folder beside it
 VERSION = 1
 ATTEMPTS = ("last", "first", "best")
 MAX_SEEDS = 20
@@ -279,6 +281,8 @@ def _assignment(entry: _Entry, zone: tzinfo | None, secret: str, seeds: int) -> 
     lab, given = entry.lab(entry.name), entry.members("weight release due language tests column times")
     try:
         lab = lab.with_tests(given["tests"].file())
+        if lab.hidden:
+            steps_of(lab)  # so that a slip in them shows now
     except LabError as error:
         given["tests"].fail(str(error))
     # Each lab has seeds of its own, so the feedback for one gives away nothing about the next.
@@ -324,8 +328,21 @@ def _ruling(entry: _Entry, labs: dict[str, Assignment], zone: tzinfo | None) -> 
 
 
 def find(named: Path | None, *near: Path) -> Path | None:
-    """The file that was named, else the nearest from each of these folders upwards."""
-    folders = (folder for start in near for folder in (start.resolve(), *start.resolve().parents))
+    """The file that was named, else the nearest from each of these folders upwards.
+
+    One among the hand-ins is a student's, and the `tests` that it names would run outside the sandbox.
+    """
+
+    def upwards(start: Path) -> list[Path]:
+        folders = [start, *start.parents]
+        own = (
+            n
+            for n, each in enumerate(folders)
+            if (each.parent / FILE_NAME).is_file() and each.name == HANDINS
+        )
+        return folders[max(own, default=-1) + 1 :]
+
+    folders = (folder for start in near for folder in upwards(start.resolve()))
     return named or next((folder / FILE_NAME for folder in folders if (folder / FILE_NAME).is_file()), None)
 
 
@@ -333,7 +350,7 @@ def create(folder: Path) -> Path:
     if (path := folder / FILE_NAME).exists():
         raise SetupError(f"{path} exists already. Edit it, or choose another folder.")
     labs = "\n".join(f"  {lab.name}: {{weight: 1}}" for lab in all_labs())
-    (folder / "handins").mkdir(parents=True, exist_ok=True)
+    (folder / HANDINS).mkdir(parents=True, exist_ok=True)
     path.touch(0o600)
     path.write_text(templates.fill("course.yaml", secret=secrets.token_hex(16), labs=labs), "utf-8")
     return path

@@ -16,6 +16,7 @@ from niclab.course import classroom, coursefile
 from niclab.course.coursefile import Course
 from niclab.files import replacing
 from niclab.grading.catalogue import LabError, LabInfo, all_labs, find_lab
+from niclab.grading.steps import DECLARATION
 from pydriver.errors import FormatError, SetupError
 
 FILE_NAME = "edition.json"
@@ -23,12 +24,12 @@ FORMAT, VERSION = "niclab-edition", 1
 # What is not named here stays behind, so an instructor's own files in the checkout cannot slip out.
 SHIPPED = (
     *("README.md", "LICENSE", "lab", "Vagrantfile", "niclab.example.yaml", ".gitattributes", ".gitignore"),
-    *("meson.build", "meson.options", "pyproject.toml", "requirements.lock", ".vscode"),
+    *("meson.build", "pyproject.toml", "requirements.lock", ".vscode", ".clang-tidy"),
     *("pydriver", "cdriver", "model82599", "niclab", "provisioning"),
     *("notebooks", "labs", "docs", "benchmarks"),
 )
 LITTER = re.compile(r"\..*|__pycache__|build|.*(~|\.orig|\.bak|\.pyc)")
-GIVEAWAY = re.compile(rb"(?m)^[ \t]*(#|//) end solution\s*$|^@step\(")
+SOLUTION = re.compile(rb"(?m)^[ \t]*(#|//) end solution\s*$")
 
 
 @dataclass(frozen=True)
@@ -104,10 +105,9 @@ def contents(labs: Sequence[LabInfo], course: Course, withheld: list[str]) -> di
         if name.parts[0] == "labs" and len(name.parts) > 2 and name.parts[1] not in chosen:
             continue
         data = path.read_bytes()
-        teaches = (
-            path in public_steps or path.suffix not in (".py", ".pyx", ".c") or "authoring" in name.parts
-        )
-        if data in secret or (GIVEAWAY.search(data) and not teaches):
+        teaches = path.suffix in (".md", ".in") or "authoring" in name.parts  # how a lab is written
+        marked = not teaches and (SOLUTION.search(data) or DECLARATION.search(data))
+        if (data in secret or marked) and path not in public_steps:
             withheld.append(name.as_posix())
         else:
             files[name.as_posix()] = data

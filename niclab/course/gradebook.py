@@ -61,6 +61,10 @@ def run(
             find_qemu()
             secrets = [source, *own, *(path.parent for path in own)]
             sandbox = Bubblewrap(Path(scratch), secrets) if sandboxed else Sandbox()
+            if sandboxed and not sandbox.caps_processes:
+                found.notes.append(
+                    "as root, nothing here caps an answer's processes. Grade as an ordinary user"
+                )
             if regrade:
                 saved.clear()  # so that a run without --regrade takes this one up, should it be cut short
             progress(len(results), total := len(results) + len(jobs))
@@ -75,12 +79,24 @@ def run(
         tried = [(attempt, results[key]) for attempt, key in zip(found.attempts, keys, strict=True)]
         rows = policy.grades(students, list(labs), tried, found.problems)
         totals = {student: policy.total(row.values()) for student, row in rows.items()}
-        book = Book(course, roster, labs, rows, totals, found.problems, found.stale)
+        book = Book(course, roster, labs, rows, totals, found.problems, found.notes)
+        book.warnings += _cautions(book, policy)
         book.compare(before)
         exports.write_all(book, out)
         reports.write_all(book, out)
         book.save(out)  # last, so that a run that is cut short lists the same changes again
     return book
+
+
+def _cautions(book: Book, policy: Policy) -> Iterator[str]:
+    for lab in book.labs:
+        if trusted := sum(row[lab].on_trust for row in book.rows.values()):
+            yield (
+                f"{lab}: for {trusted} of the grades, only the student's own clock says when the hand-in "
+                "came. Give the lab's `times`"
+            )
+        if end := policy.closes(lab, book.rows):
+            yield f"{lab}: hand-ins count until {book.course.show(end)}. Keep its feedback until then"
 
 
 def _vanished(

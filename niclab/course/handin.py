@@ -124,7 +124,7 @@ def on_the_host(path: Path, folder: Path) -> str:
         return f"{inside} in JupyterLab's file browser (right-click it, then Download)"
     with suppress(OSError, subprocess.CalledProcessError):
         if platforms.PORTS_FILE.exists():
-            host = (folder / HOST_PATH).read_text("utf-8").strip()
+            host = (folder / HOST_PATH).read_text("utf-8", "replace").strip()
             whole = f"{host}/{inside.as_posix()}"
             return whole.replace("/", "\\") if re.match(r"[A-Za-z]:", host) else whole
         if "WSL_DISTRO_NAME" in os.environ:

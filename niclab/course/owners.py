@@ -50,9 +50,7 @@ def labels_in(parts: Parts, roster: Roster | None, lab_at: Sequence[bool]) -> It
     for depth, part in enumerate(parts, 1):
         if found := MOODLE.fullmatch(part):
             name, text = found["name"], part.partition("_assignsubmission")[0]
-            students = (
-                (roster.with_name(name) or roster.mentioned_in(name)) if roster else with_id(None, text)
-            )
+            students = _in_moodle(name, roster) if roster else with_id(None, text)
             yield Label(depth, text, frozenset(students), "Moodle")
             return
         if found := CANVAS.fullmatch(part):
@@ -64,6 +62,13 @@ def labels_in(parts: Parts, roster: Roster | None, lab_at: Sequence[bool]) -> It
                 return
         if roster and not lab_at[depth - 1] and (students := roster.mentioned_in(ARCHIVE.sub("", part))):
             yield Label(depth, part, frozenset(students))
+
+
+def _in_moodle(name: str, roster: Roster) -> set[Student]:
+    """A group's name and a dash may come first, and a site may add an id. A part of a name proves nothing."""
+    endings = (name[dash.end() :] for dash in re.finditer("^|-", name))
+    numbers = " ".join(re.findall(r"\w*\d{4}\w*", name))
+    return next(filter(None, map(roster.with_name, endings)), roster.mentioned_in(numbers))
 
 
 def settle(paths: dict[Parts, list[Label]]) -> dict[Parts, Label]:

@@ -14,6 +14,7 @@ from typing import TypeVar
 from niclab.course.collect import Attempt, Problem, one_student
 from niclab.course.coursefile import Assignment, Course, Extension, Override, parse_time
 from niclab.course.marking import Marked
+from niclab.course.owners import UnclearError
 from niclab.course.roster import Roster, Student, people_in
 from niclab.course.tables import fold
 from niclab.grading.steps import steps_of
@@ -21,7 +22,7 @@ from pydriver.errors import FormatError
 
 TIME_HEADINGS = ("Last modified (submission)", "submitted", "submitted at", "submission time", "time")
 MOODLE_TIMES = ("%A, %d %B %Y, %I:%M %p", "%A, %B %d, %Y, %I:%M %p", "%A, %d %B %Y, %H:%M")
-DAY = timedelta(days=1)
+MINUTE, DAY = timedelta(minutes=1), timedelta(days=1)
 
 _Rule = TypeVar("_Rule", Extension, Override)
 
@@ -44,6 +45,7 @@ class Grade:
     notes: tuple[str, ...] = ()
     attempt: Attempt | None = None
     marked: Marked | None = None
+    on_trust: bool = False  # only the student's own clock says when it was handed in
 
     @property
     def shown(self) -> str:
@@ -113,27 +115,29 @@ class Policy:
         tried: list[tuple[Attempt, Marked]],
         problems: list[Problem],
     ) -> dict[Student, dict[str, Grade]]:
-        attempts = defaultdict(list)
+        latest: dict[tuple[Student, str], datetime] = {}
+        for attempt, _ in tried:
+            for key in ((student, attempt.lab) for student in attempt.students):
+                if attempt.packed:
+                    latest[key] = max(attempt.packed, latest.get(key, attempt.packed))
+        scored = defaultdict(list)
         for attempt, marked in tried:
+            # A platform gives the time of the last upload, which is not that of an attempt packed earlier.
+            last_of = [s for s in attempt.students if attempt.packed in (None, latest.get((s, attempt.lab)))]
             for student in attempt.students:
-                attempts[student, attempt.lab].append((attempt, marked))
+                scored[student, attempt.lab].append(self._score(student, attempt, marked, last_of))
         return {
-            each: {lab: self._grade(each, lab, attempts[each, lab], problems) for lab in labs}
+            each: {lab: self._grade(each, lab, scored[each, lab], problems) for lab in labs}
             for each in students
         }
 
-    def _grade(
-        self, student: Student, lab: str, tried: list[tuple[Attempt, Marked]], problems: list[Problem]
-    ) -> Grade:
-        latest, scored = max(filter(None, (each.packed for each, _ in tried)), default=None), []
-        for attempt, marked in tried:
-            # A platform gives the time of the last upload, which is not that of an attempt packed earlier.
-            uploaded = self._times[lab].get(student) if attempt.packed in (None, latest) else None
-            scored.append(self._score(student, attempt, marked, attempt.ruled or uploaded))
+    def _grade(self, student: Student, lab: str, scored: list[Grade], problems: list[Problem]) -> Grade:
         grade = self._choose(scored) if scored else self._absent(student, lab)
         # What could be anybody's holds back only the zeros of those from whom nothing has come.
         doubts = [
-            p for p in problems if p.lab in ("", lab) and (student in p.students or not (p.students or tried))
+            p
+            for p in problems
+            if p.lab in ("", lab) and (student in p.students or not (p.students or scored))
         ]
         if override := self._overrides.get((student, lab)):
             status = Status.EXCUSED if override.score is None else Status.OVERRIDDEN
@@ -146,8 +150,18 @@ class Policy:
         return grade
 
     def _due(self, student: Student, lab: str) -> datetime | None:
-        extension = self._extensions.get((student, lab))
-        return extension.due if extension else self._course.labs[lab].due
+        """An extension never shortens the time, as it would once the due date is put off for everyone."""
+        due, extension = self._course.labs[lab].due, self._extensions.get((student, lab))
+        return max(due, extension.due) if due and extension else due
+
+    def closes(self, lab: str, students: Iterable[Student]) -> datetime | None:
+        """When a hand-in can last earn points, if that is still to come."""
+        due, late = (
+            max(filter(None, (self._due(each, lab) for each in students)), default=None),
+            self._course.late,
+        )
+        end = due and due + late.grace + late.max_days * DAY
+        return end if end and end > self._now else None
 
     def _days_late(self, moment: datetime, due: datetime) -> int:
         return max(0, math.ceil((moment.replace(microsecond=0) - due - self._course.late.grace) / DAY))
@@ -161,8 +175,11 @@ class Policy:
             return Grade(student, lab, Status.OPEN)
         return Grade(student, lab, Status.MISSING, 0)
 
-    def _score(self, student: Student, attempt: Attempt, marked: Marked, recorded: datetime | None) -> Grade:
-        """What one attempt would earn. One that is too late is `missing`."""
+    def _score(self, student: Student, attempt: Attempt, marked: Marked, last_of: list[Student]) -> Grade:
+        """What one attempt would earn. One that is too late is `missing`.
+
+        `last_of` are those of its students who have packed nothing since.
+        """
         points, course = marked.result.score, self._course
         notes = (
             *attempt.notes,
@@ -175,20 +192,14 @@ class Policy:
         if not (due := self._due(student, attempt.lab)):
             return grade
 
-        if not recorded and (
-            attempt.late is False or (not attempt.late and not self._days_late(attempt.seen, due))
-        ):
-            return grade  # Canvas had it in time, or the instructor had
-        moment = recorded or attempt.packed
-        if attempt.late and not recorded and moment and moment <= (course.labs[attempt.lab].due or due):
-            return _held(grade, f"{attempt.path}: packed in time, but Canvas marks it late. Give its `time`")
-        if not moment:
-            return _held(
-                grade, f"{attempt.path}: nothing says when it was handed in. Give its `time`, or `times`"
-            )
+        try:
+            moment, on_trust = self._handed_in(attempt, due, last_of)
+        except UnclearError as doubt:
+            return _held(grade, f"{attempt.path}: {doubt}")
+        grade = replace(grade, on_trust=on_trust)
         if not (days := self._days_late(moment, due)):
             return grade
-        when = f"{'handed in' if recorded else 'packed'} {course.show(moment)}, due {course.show(due)}"
+        when = f"{'packed' if on_trust else 'handed in'} {course.show(moment)}, due {course.show(due)}"
         if days > course.late.max_days:
             return replace(
                 grade, status=Status.MISSING, score=0, notes=(*notes, f"{when}: too late to count")
@@ -197,10 +208,46 @@ class Policy:
         note = f"{when}: {days} day{'s' * (days != 1)} late, {percent:g} % off {points} points"
         return replace(grade, score=round(points * (100 - percent) / 100, 2), notes=(*notes, note))
 
+    def _handed_in(self, attempt: Attempt, due: datetime, last_of: list[Student]) -> tuple[datetime, bool]:
+        """The latest that it can have come, and whether only the student's clock says so."""
+        if attempt.ruled:
+            return attempt.ruled, False
+        assignment, times, packed = self._course.labs[attempt.lab], self._times[attempt.lab], attempt.packed
+        # Of a group, often only one uploads. If several did, the first since it was packed counts.
+        if uploads := sorted(times[each] for each in last_of if each in times):
+            uploaded = next((each for each in uploads if not packed or each + MINUTE > packed), uploads[-1])
+            if packed and self._days_late(packed, due) > self._days_late(uploaded, due):
+                raise UnclearError(
+                    "it was packed later than `times` says. Get that afresh, or give its `time`"
+                )
+            return uploaded, False
+        if not self._days_late(attempt.seen, due):
+            return attempt.seen, False
+        if attempt.late is False:
+            if packed and self._days_late(packed, due):
+                raise UnclearError(
+                    "packed late, but Canvas does not mark it. Give its `time`, or an extension"
+                )
+            return due, False
+        if not packed:
+            raise UnclearError("nothing says when it was handed in. Give its `time`, or `times`")
+        if assignment.times and last_of == list(attempt.students):
+            raise UnclearError("`times` has no time for it. Get that afresh, or give its `time`")
+        if attempt.late and packed <= (assignment.due or due):
+            raise UnclearError("packed in time, but Canvas marks it late. Give its `time`")
+        return packed, True
+
     def _choose(self, grades: list[Grade]) -> Grade:
         rule = self._course.attempt
         # An attempt that is too late to count does not displace one that was in time.
         counting = [each for each in grades if each.status != Status.MISSING] or grades
+        # `submit` repeats the last ids, so a former partner's hand-in may name a student who has their own.
+        groups = {each.attempt.students for each in counting if each.attempt}
+        if len(groups) > 1 and len({each.score for each in counting}) > 1:
+            advice = "`ignore` one, or give its `student`"
+            return _held(
+                counting[0], f"they are in hand-ins of different groups: {_listed(counting)}. {advice}"
+            )
         times = [each.attempt.ruled or each.attempt.packed for each in counting if each.attempt]
         if rule != "best" and all(times):
             moment = (max if rule == "last" else min)(filter(None, times))
@@ -209,8 +256,9 @@ class Policy:
             return held[0]
         chosen = max(counting, key=lambda each: each.score or 0)
         if rule != "best" and any(each.score != chosen.score for each in counting):
-            listed = ", ".join(f"{each.attempt.path} ({each.shown})" for each in counting if each.attempt)
-            return _held(chosen, f"nothing says which is the {rule} of {listed}. `ignore` all but one")
+            return _held(
+                chosen, f"nothing says which is the {rule} of {_listed(counting)}. `ignore` all but one"
+            )
         if len(grades) > 1:
             return replace(chosen, notes=(*chosen.notes, f"the {rule} of {len(grades)} attempts counts"))
         return chosen
@@ -226,6 +274,10 @@ class Policy:
         return round(
             100 * sum(lab.weight * (score or 0) / max_score(lab) for lab, score in counted) / weights, 2
         )
+
+
+def _listed(grades: list[Grade]) -> str:
+    return ", ".join(f"{each.attempt.path} ({each.shown})" for each in grades if each.attempt)
 
 
 def _held(grade: Grade, *reasons: str) -> Grade:

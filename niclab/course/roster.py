@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -50,9 +51,10 @@ class Student:
     @property
     def file_name(self) -> str:
         """Safe on any system, and different for each id."""
-        return re.sub(
+        name = re.sub(
             r"^\.|\.$|[^\w.@ -]", lambda odd: "".join(f"%{b:02X}" for b in odd[0].encode()), self.id
         )
+        return name if len(name.encode()) < 200 else f"{name[:40]}%{zlib.crc32(name.encode()):08X}"
 
 
 def _id_key(text: str) -> str:
@@ -96,15 +98,20 @@ class Roster:
         return self.with_id(text) or self.with_name(text)
 
     def mentioned_in(self, text: str) -> set[Student]:
-        """Those whose id, or else whose whole name, is some run of the words of a file's name."""
+        """Those whose id or whole name is some run of the words of a file's name."""
         words = list(re.finditer(r"[^\s_.,()\[\]-]+", text))[:24]
-        runs = [text[a.start() : b.end()] for at, a in enumerate(words) for b in words[at:]]
-        for look_up in (self.with_id, self.with_name):
-            # Short numbers are attempts and labs. Of "li" and "li-wei" only the longer one counts.
-            hits = [run for run in runs if (len(run) > 2 or run == text) and look_up(run)]
-            if longest := [run for run in hits if not any(run != other and run in other for other in hits)]:
-                return {student for run in longest for student in look_up(run)}
-        return set()
+        spans = [(a.start(), b.end()) for at, a in enumerate(words) for b in words[at:]]
+        # Short numbers are attempts and labs.
+        spans = [(start, end) for start, end in spans if end - start > 2 or end - start == len(text)]
+        hits = {(start, end): found for start, end in spans if (found := self.find(text[start:end]))}
+        # "Daria Petrova" is not the student whose login is daria, nor "li-wei" the one whose login is li.
+        longest = [
+            found
+            for (start, end), found in hits.items()
+            if sum(first <= start and end <= last for first, last in hits) == 1
+        ]
+        # An id beside a name that two students share says which of them it is.
+        return (set.intersection(*longest) or set.union(*longest)) if longest else set()
 
 
 def is_heading(cell: str) -> bool:

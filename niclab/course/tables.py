@@ -80,8 +80,8 @@ def read_table(
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{cell}" if re.match(r"\s*[=+@-].", cell) else cell
+    """A spreadsheet would run a cell that starts like a formula. In many countries a semicolon starts one."""
+    return re.sub(r'(^|;)(?=[\s"]*[=+@-].)', r"\1'", cell)
 
 
 def write_table(path: Path, rows: Iterable[Sequence[str]]) -> None:

@@ -34,10 +34,10 @@ def grade_answer(answer: Answer, seed: int, nursery: Nursery) -> LabResult:
 
 
 def find_step(answer: Answer, number: int) -> Step:
-    steps = steps_of(answer.lab)
-    if not 1 <= number <= len(steps):
-        raise LabError(f"{answer.lab.name} has steps 1 to {len(steps)}, and no step {number}")
-    return steps[number - 1]
+    steps = {step.number: step for step in steps_of(answer.lab)}  # an instructor's own may leave gaps
+    if number not in steps:
+        raise LabError(f"{answer.lab.name} has steps 1 to {max(steps)}, and no step {number}")
+    return steps[number]
 
 
 def grade_step(
@@ -59,7 +59,7 @@ def grade_step(
         failure, fault = None, str(error)
     except Exception:
         failure, fault = None, f"the grader has a bug.\n{traceback.format_exc(limit=-3)}"
-    lab, total, calls = answer.lab.name, len(steps_of(answer.lab)), tuple(case.runner.calls)
+    lab, total, calls = answer.lab.name, steps_of(answer.lab)[-1].number, tuple(case.runner.calls)
     replay = f"niclab debug {lab} --step {step.number} --seed {seed}" + " --lang c" * (answer.language == "c")
     if step.hidden and answer.lab.hidden:
         replay += f" --tests {shlex.quote(answer.lab.hidden.name)}"

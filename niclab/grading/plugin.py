@@ -10,6 +10,7 @@ from niclab.grading.grader import DEFAULT_SEED, find_step, grade_step
 from niclab.grading.nursery import Nursery
 from niclab.grading.results import LabResult, StepResult
 
+# For that import. None of it is public.
 __all__ = ["grade_step_fixture", "nursery_fixture", "pytest_addoption", "pytest_terminal_summary"]
 
 RESULTS = pytest.StashKey[dict[str, list[StepResult]]]()

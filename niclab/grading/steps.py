@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from types import ModuleType
 
 from niclab.grading.case import Case
-from niclab.grading.catalogue import LabInfo, import_file
+from niclab.grading.catalogue import LabError, LabInfo, import_file
+
+DECLARATION = re.compile(rb"(?m)^@(?:\w+\.)*step\(")
 
 Check = Callable[[Case], None]
 
@@ -39,9 +44,24 @@ def steps_of(lab: LabInfo) -> list[Step]:
     """An instructor's own step takes the place of the lab's with the same number."""
     found = _declared_in(lab.tests)
     if lab.hidden:
-        found += [replace(each, hidden=True) for each in _declared_in(import_file(lab.hidden))]
-        found = list({each.number: each for each in found}.values())
+        found = list({each.number: each for each in (*found, *_hidden_in(lab.hidden))}.values())
     return sorted(found, key=lambda each: each.number)
+
+
+def _hidden_in(path: Path) -> list[Step]:
+    """A slip there must not pass for a lab with fewer steps."""
+    try:
+        found = _declared_in(import_file(path))
+    except Exception as error:
+        lines = [
+            each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == str(path)
+        ]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise LabError(f"{where}: {type(error).__name__}: {error}") from None
+    written = len(DECLARATION.findall(path.read_bytes()))
+    if not found or len({each.number for each in found}) < max(written, len(found)):
+        raise LabError(f"{path} must hold steps, each with a number and a function name of its own")
+    return [replace(each, hidden=True) for each in found]
 
 
 def _declared_in(module: ModuleType) -> list[Step]:

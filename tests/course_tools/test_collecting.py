@@ -5,7 +5,7 @@ import unicodedata
 import zipfile
 
 import pytest
-from handins import LAB, PARTLY, RIGHT, STARTER, course_in, packed, tarred, zipped
+from handins import LAB, PARTLY, RIGHT, ROSTER, STARTER, course_in, packed, tarred, zipped
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -76,6 +76,7 @@ FORMS = {
     "Moodle, without folders": {"bulk.zip": zipped({f"{MOODLE}_transmit.py": RIGHT})},
     "Moodle, unpacked": {f"{MOODLE}_/x.zip": packed(ZOE)},
     "Moodle, and a mistyped id": {f"{MOODLE}/x.zip": packed("0012354")},
+    "Moodle, in a group": {f"Team omar-{MOODLE}/transmit.py": RIGHT},
     "Canvas": {"submissions.zip": zipped({"müllerzoë_LATE_501_9001_transmit-1.py": RIGHT})},
 }
 
@@ -108,6 +109,18 @@ def test_a_download_whose_name_holds_somebodys_id_is_not_theirs(tmp_path):
     assert [who(each) for each in collection.attempts] == [[WEI], ["1000006"]]
 
 
+@pytest.mark.parametrize(("folder", "student"), [("Daria Petrova", "7"), ("Alex Kim 1000005", "1000005")])
+def test_a_whole_name_beats_a_login_and_an_id_tells_namesakes_apart(tmp_path, folder, student):
+    roster = ROSTER + "Daria,Petrova,7,dp@example.org\n"
+    assert who(only_attempt(found(tmp_path, {f"{folder}/transmit.py": RIGHT}, roster=roster))) == [student]
+
+
+def test_a_part_of_the_hand_ins_keeps_its_paths_and_so_its_rulings(tmp_path):
+    rules = f"{LABS}handins: [{{path: 5/{ZOE}/old.zip, ignore: yes}}]"
+    handins = {f"5/{ZOE}/old.zip": packed(ZOE, answer=PARTLY), f"5/{ZOE}/transmit.py": RIGHT}
+    assert only_attempt(found(tmp_path, handins, rules, source=f"5/{ZOE}")).path == f"5/{ZOE}/transmit.py"
+
+
 def test_canvas_numbers_are_not_student_numbers(tmp_path):
     attempt = only_attempt(found(tmp_path, {"kimalex_1000005_77_transmit.py": RIGHT}, roster=CANVAS_ROSTER))
     assert (who(attempt), attempt.late) == (["1000004"], False)
@@ -128,6 +141,11 @@ UNCLEAR = {
     "an unknown id": ({"x.zip": packed("999")}, "'999'", 0),
     "somebody else's id": ({f"{MOODLE}/x.zip": packed(OMAR)}, "packed for Omar", 2),
     "an uploader who has left": ({"A B_1_assignsubmission_file/x.zip": packed(OMAR)}, "not on the roster", 1),
+    "an uploader whose first name is somebody's login": (
+        {"Daria Petrova_1_assignsubmission_file/transmit.py": RIGHT},
+        "names nobody",
+        0,
+    ),
     "a partner": ({"x.zip": packed(ZOE, OMAR)}, "group_size", 2),
     "the wrong lab": ({"06-receive/x.zip": packed(ZOE)}, "for 05-transmit, not 06-receive", 1),
     "a near match": (
@@ -186,7 +204,7 @@ def test_the_course_file_settles_what_was_listed(tmp_path):
     rules = f"{LABS}handins:\n- {{path: a.zip, student: [{ZOE}, {WEI}]}}\n"
     rules += "- {path: b.zip, ignore: yes}\n- {path: c}"
     collection = found(tmp_path, {"a.zip": zipped(PLAIN), "b.zip": b"?"}, rules)
-    assert who(only_attempt(collection)) == [ZOE, WEI] and "no hand-in c" in collection.stale[0]
+    assert who(only_attempt(collection)) == [ZOE, WEI] and "no hand-in c" in collection.notes[0]
 
 
 def test_without_a_roster_a_hand_in_goes_by_its_name(tmp_path):

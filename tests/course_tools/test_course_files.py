@@ -81,6 +81,28 @@ def test_a_new_course_has_every_lab_and_seeds_of_its_own(tmp_path):
         coursefile.create(tmp_path / "a")
 
 
+def test_a_course_file_among_the_hand_ins_is_not_the_courses(tmp_path):
+    lay(tmp_path, {"course.yaml": "", "handins/course.yaml": "", "handins/5/zoe/course.yaml": ""})
+    for start in ("", "handins", "handins/5/zoe"):
+        assert coursefile.find(None, tmp_path / start) == tmp_path / "course.yaml"
+
+
+@pytest.mark.parametrize(
+    ("steps", "said"),
+    [
+        ([], "must hold steps"),
+        ([(9, "a"), (9, "b")], "of its own"),
+        ([(9, "a"), (10, "a")], "of its own"),
+        ([("nine", "a")], "mine.py, line 2: NameError"),
+    ],
+)
+def test_a_slip_in_the_instructors_steps_does_not_pass_for_fewer_steps(tmp_path, steps, said):
+    text = "".join(f"@step({number}, '', points=1)\ndef {name}(case): ...\n" for number, name in steps)
+    lay(tmp_path, {"mine.py": f"from niclab.grading.author import step\n{text}"})
+    with pytest.raises(FormatError, match=said):
+        course(tmp_path, HEAD + "labs: {5: {tests: mine.py}}")
+
+
 @pytest.mark.parametrize(
     "save",
     [str, lambda text: text.replace("\n", "\r\n").encode("utf-16"), lambda text: text.replace("  ", "\t")],

@@ -15,6 +15,7 @@ from commands import error_of, run
 from handins import HEAD, PARTLY, RIGHT, lay, need
 
 from niclab import resources
+from niclab.authoring import checks
 from niclab.authoring.starters import hidden_lines
 from niclab.course import classroom, coursefile, edition
 from niclab.course.update import update_kit
@@ -52,7 +53,8 @@ def append(path, text):
 
 def test_no_commit_holds_a_solution_or_anything_of_the_instructors(kit, tmp_path):
     mine = {"labs/05-transmit/more.py": "@step(9, 'hidden')", "labs/05-transmit/copy.txt": RIGHT}
-    mine |= {"docs/mine.py": "# hidden", "hidden.py": "", "docs/term/roster.csv": "ID\n1"}
+    unmarked = "from niclab.grading.author import step\nmine = step(9, '', points=1)(print)"
+    mine |= {"docs/mine.py": unmarked, "hidden.py": "", "docs/term/roster.csv": "ID\n1"}
     lay(kit, mine | {"docs/term/course.yaml": HEAD + "labs: {5: {tests: ../mine.py}}"})
     everything = [lab.name for lab in catalogue.all_labs()]
     _, withheld = hand_out(out := tmp_path / "edition", *everything, course=kit / "docs/term/course.yaml")
@@ -171,9 +173,18 @@ def test_a_fresh_clone_runs_grades_and_takes_an_update_with_nothing_lost(kit, tm
     # Any clone can take a lab of one's own.
     assert "solutions/20-my-topic/my_topic.py" in lab("new-lab", "20-my-topic")
     assert "no complaints" in lab("check-lab", "20")
+    assert " killed" in lab("check-lab", "20", "--mutants")
     append(mine / "labs/20-my-topic/my_topic.py", "x=1\n")
     with pytest.raises(AssertionError, match=r"out of date(.|\n)*ruff format"):
         lab("check-lab", "20")
+
+
+def test_checking_a_lab_lints_its_c(kit):
+    need("clang-tidy")
+    lab = catalogue.find_lab("7")
+    append(lab.solution("c"), "int same(int n) { return n == n; }\n")
+    [complaint] = checks.c_style(lab)
+    assert "misc-redundant-expression" in complaint
 
 
 @pytest.mark.parametrize(

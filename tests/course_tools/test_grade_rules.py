@@ -103,7 +103,8 @@ def test_a_time_is_never_guessed(run, tmp_path):
     early = datetime(2020, 2, 1).timestamp()
     os.utime(lay(tmp_path / "handins", handins) / "1000006/transmit.py", (early, early))
     book = run({})
-    assert [shown(book, each) for each in (ZOE, WEI, OMAR, "1000006")] == ["held", "held", "20", "20"]
+    # A file's own date is the student's, once their archive has been unpacked.
+    assert [shown(book, each) for each in (ZOE, WEI, OMAR, "1000006")] == ["held", "held", "20", "held"]
 
     worksheet = "Identifier,Full name,Email address,Last modified (submission)\n"
     worksheet += 'Participant 1,Zoë Müller,zoe@example.org,"Monday, 2 March 2020, 1:05 PM"\n'
@@ -117,6 +118,42 @@ def test_the_platforms_time_is_that_of_the_latest_attempt_only(run, tmp_path):
     lay(tmp_path, {"times.csv": f"ID,Submitted\n{ZOE},2020-03-02 12:00\n"})
     rules = DUE.replace("23:59}", "23:59, times: times.csv}") + "attempt: best"
     assert shown(run({"a.zip": at("01 10:00", 19), "b.zip": at("01 23:00", 20)}, rules)) == "19"
+
+
+def test_what_was_here_before_the_due_date_is_in_time_but_its_feedback_must_wait(run):
+    book = run({f"{ZOE}/transmit.py": worth(20)}, DUE.replace("2020", "2999"))
+    assert shown(book) == "20" and "count until 2999-03-04 00:14" in book.warnings[0]
+
+
+def test_it_says_how_many_grades_rest_on_a_students_clock(run):
+    assert "for 1 of the grades, only the student's own clock" in run({"a.zip": at("01 12:00")}).warnings[0]
+
+
+def test_a_record_that_the_hand_in_contradicts_decides_nothing(run, tmp_path):
+    assert shown(run({"müllerzoë_7_8_a.zip": at("03 12:00")})) == "held"  # Canvas was given no due date
+    lay(tmp_path, {"times.csv": f"ID,Submitted\n{WEI},2020-03-01 12:00\n"})  # an old download
+    handins = {"b.zip": at("03 12:00", student=WEI), "c.zip": at("01 12:00", student=OMAR)}
+    book = run(handins, DUE.replace("23:59}", "23:59, times: times.csv}"))
+    assert (shown(book, WEI), shown(book, OMAR)) == ("held", "held")
+
+
+def test_a_group_is_as_late_as_its_upload(run, tmp_path):
+    lay(tmp_path, {"times.csv": f"ID,Submitted\n{ZOE},2020-03-02 12:00\n{WEI},-\n"})
+    rules = DUE.replace("23:59}", "23:59, times: times.csv}") + "group_size: 2"
+    book = run({"a.zip": packed(ZOE, WEI, answer=worth(20))}, rules)
+    assert (shown(book), shown(book, WEI)) == ("18", "18")
+
+
+def test_a_former_partners_hand_in_does_not_displace_a_students_own(run):
+    handins = {"a.zip": at("01 09:00", 20, WEI), "b.zip": packed(ZOE, WEI, answer=worth(5))}
+    book = run(handins, f"{DUE}group_size: 2")
+    assert (shown(book), shown(book, WEI)) == ("5", "held")
+    assert shown(run({}, f"{DUE}group_size: 2\nhandins: [{{path: b.zip, student: {ZOE}}}]"), WEI) == "20"
+
+
+def test_an_extension_that_the_due_date_has_overtaken_costs_nothing(run):
+    rules = f"{DUE}extensions: [{{student: {ZOE}, lab: 5, due: 2020-02-29}}]"
+    assert shown(run({"a.zip": at("01 12:00")}, rules)) == "20"
 
 
 def test_nobody_gets_a_zero_while_a_hand_in_might_be_theirs(run):
@@ -155,7 +192,7 @@ def test_moodle_gets_one_identifier_that_is_never_blank(run, tmp_path):
         ["zoe@example.org", "'=1+1 Müller", "18", "81.82"],
     ]
     assert len(rows) == 6 and all(row[0] for row in rows) and rows[-1][2:] == ["-", "-"]
-    assert "leaves out 伟 王" in book.warnings[0]
+    assert "leaves out 伟 王" in book.warnings[-1]
 
 
 def test_canvas_gets_its_columns_in_order_and_its_own_ids(run, tmp_path):
@@ -171,6 +208,11 @@ def test_canvas_gets_its_columns_in_order_and_its_own_ids(run, tmp_path):
     run({}, rules, roster=f"{export}Wei,502,{WEI},wei,B,\n")
     rows = table(tmp_path / "grades/canvas.csv")
     assert (rows[0][5], rows[2]) == ("Lab Five (88)", ["Müller, Zoë", "501", ZOE, "zoe", "A", "20"])
+
+
+def test_a_files_name_is_no_formula_where_cells_end_at_semicolons(run, tmp_path):
+    run({f"{ZOE}/x;=1+1.py": worth(1)}, "labs: {5: }")
+    assert "x;'=1+1.py was taken" in table(tmp_path / "grades/grades.csv")[1][-1]
 
 
 def test_an_id_cannot_lead_feedback_out_of_its_folder(run, tmp_path):

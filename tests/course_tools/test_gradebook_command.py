@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import zipfile
+from unittest.mock import Mock
 
 import pytest
 from commands import NICLAB, error_of, run
@@ -14,14 +15,16 @@ from handins import LAB, PARTLY, RIGHT, course_in, lay, need, packed, table, zip
 from namespaces import run_apart
 
 from niclab import platforms, workspace
+from niclab.cli.course import submit
 from niclab.course import batch, coursefile, gradebook, handin
+from niclab.grading import grader
 from pydriver.deadline import wait_until
 
 ZOE, WEI, OMAR = "0012345", "1000002", "1000003"
 HIDDEN = """
 from niclab.grading.author import find_lab, step
 
-@step(9, "a frame in five pieces", points=3)
+@step(20, "a frame in five pieces", points=3)
 def test_five(case):
     nic = case.scripted()
     frames = find_lab("05-transmit").tests.Setup(case, nic, 16).chain(5, fits=True)
@@ -48,6 +51,16 @@ def test_submit_shows_what_it_packed_and_keeps_earlier_hand_ins(work):
     assert "--lang" in error_of("submit", 5, cwd=work)
     assert f"in c, from {ZOE}" in run("submit", 5, "--lang", "c", cwd=work).stdout
     assert len(list((work / "handins").iterdir())) == 2
+
+
+def test_submit_takes_a_name_and_names_the_file_even_if_the_score_is_not_waited_for(
+    work, monkeypatch, capsys
+):
+    monkeypatch.chdir(work)
+    monkeypatch.setattr(grader, "grade", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        submit("5", [f"Zoë  Müller, {WEI}"])
+    assert capsys.readouterr().out.endswith("_1.zip\n") and handin.last_students(work) == ("Zoë Müller", WEI)
 
 
 def test_in_the_vm_the_path_is_the_hosts(work, monkeypatch):
@@ -79,7 +92,7 @@ def test_from_hand_ins_to_grades_feedback_and_a_regrade(tmp_path):
     replays = re.findall(r"replay    niclab (.*)", (feedback / "feedback.txt").read_text())
     assert len(replays) == 4 and "--seed 1 " not in replays[-1]
     replayed = run(*shlex.split(replays[-1]), cwd=feedback, input="quit\n").stdout
-    assert "step 9 of 9" in replayed and "ZeroDivisionError" in replayed
+    assert "step 20 of 20" in replayed and "ZeroDivisionError" in replayed
 
     lay(tmp_path, {"my tests.py": HIDDEN.replace("points=3", "points=5")})
     (tmp_path / "handins/1000004.zip").unlink()
