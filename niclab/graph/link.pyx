@@ -88,6 +88,8 @@ cdef class Link:
 
     cdef RawPacket *front(self) noexcept:
         """The oldest packet, or NULL. It stays here until `forward_front` or `drop_front`."""
+        if self.waiting.viewed:  # Written back later, those headers would land on packets that have moved on.
+            self.waiting.settle()
         return self.waiting.slots[self.gone] if self.gone < self.waiting.count else NULL
 
     cdef int forward_front(self, Link to) except -1:

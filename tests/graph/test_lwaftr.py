@@ -30,12 +30,12 @@ MAC, HOP4, HOP6 = "02:00:00:00:00:01", "02:00:00:00:00:04", "02:00:00:00:00:06"
 ARRIVING, TO_V4, TO_V6 = Ether(src=HOP4, dst=MAC), Ether(src=MAC, dst=HOP4), Ether(src=MAC, dst=HOP6)
 
 
-def make(lab, **options):
+def make(lab, kind=LwAftr, **options):
     table = BindingTable()
     table.add(SHARED, ALICE, 1, 6)
     table.add(SHARED, BOB, 2, 6)
     table.add(WHOLE, CAROL)
-    app = LwAftr(table, AFTR, mac=MAC, v4_next_hop=HOP4, v6_next_hop=HOP6, **options)
+    app = kind(table, AFTR, mac=MAC, v4_next_hop=HOP4, v6_next_hop=HOP6, **options)
     return Rig(lab, app, ["v4", "v6"], ["v4", "v6"])
 
 
@@ -125,6 +125,19 @@ def test_hairpinning_can_be_switched_off(rig):
 def test_congestion_in_the_softwire_is_passed_on(rig):
     frames = [from_b4(ALICE, up(tos=tos), tc=3) for tos in (2, 0)]
     assert rig.push("v6", frames) == {"v4": [bytes(TO_V4 / hop(up(tos=3)))]}
+    frames = [from_b4(ALICE, up(tos=tos), tc=1) for tos in (0, 2, 3)]
+    assert rig.push("v6", frames) == {"v4": [bytes(TO_V4 / hop(up(tos=tos))) for tos in (0, 1, 3)]}
+
+
+def test_a_subclass_may_look_at_the_headers_first(lab):
+    class Curious(LwAftr):
+        def push(self, link):
+            assert link.batch.headers[0, 23] == 17
+            super().push(link)
+
+    rig = make(lab, Curious)
+    assert rig.push("v4", [ARRIVING / down()]) == {"v6": [tunnelled(ALICE, hop(down()))]}
+    rig.graph.close()
 
 
 @pytest.mark.parametrize(("b4", "port"), [(BOB, 1500), (ALICE, 1023), ("2001:db9::a", 1500)])
@@ -196,6 +209,12 @@ def test_a_full_size_datagram_crosses_the_softwire_in_fragments(rig):
     frames = [ARRIVING / pieces[n] for n in (2, 0, 0, 1)] + [from_b4(ALICE, up())]
     assert rig.push("v6", frames) == {"v4": [bytes(TO_V4 / hop(each)) for each in (up(data=data), up())]}
     assert not rig.app.drops
+
+
+def test_fragments_may_each_come_after_an_encapsulation_limit(rig):
+    datagram, limit = up(data=bytes(1472)), IPv6ExtHdrDestOpt(options=[HBHOptUnknown(otype=4, optdata=b"\4")])
+    pieces = fragment6(IPv6(src=ALICE, dst=AFTR) / limit / IPv6ExtHdrFragment(id=7) / datagram, 1500)
+    assert rig.push("v6", [ARRIVING / each for each in pieces]) == {"v4": [bytes(TO_V4 / hop(datagram))]}
 
 
 def test_fragments_that_overlap_or_never_end_are_given_up(rig):

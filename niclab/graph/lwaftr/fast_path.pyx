@@ -222,6 +222,8 @@ cdef class FastPath(App):
             if not ip[TOS] & 3:
                 return link.drop_front("congestion")
             change16(ip, 0, get16(ip) | 3)
+        elif ip6[1] & 0x30 == 0x10 and ip[TOS] & 3 == 2:  # and so must the milder mark, ECT(1)
+            change16(ip, 0, get16(ip) ^ 3)
         packet_remove(packet, ETHERNET, outer)
         packet.length, ip = ETHERNET + length, packet.data + ETHERNET
         if self.hairpinning and self.table.address(get32(ip + DESTINATION)):

@@ -15,7 +15,7 @@ ADDRESS = "2001:db8::1"
 IPV4 = "192.0.0.1"  # an AFTR's well-known address (RFC 6333, 6.5)
 MAC = "02:00:00:00:75:96"
 EVERYONE = "ff:ff:ff:ff:ff:ff"
-IP_IN_IP = 4
+IP_IN_IP, OPTIONS = 4, 60
 
 
 class LwAftr(FastPath):
@@ -91,6 +91,9 @@ class LwAftr(FastPath):
 
     def _not_a_tunnel_packet(self, packet: bytes) -> bytes | str | None:
         """Returns a packet that is now whole, or why this one is dropped, or None if it was of use."""
+        if packet[6] == OPTIONS and len(packet) >= HEADER + 8:  # Linux repeats them before each fragment.
+            rest = packet[HEADER + 8 + 8 * packet[HEADER + 1] :]
+            packet = packet[:4] + struct.pack("!HB", len(rest), packet[HEADER]) + packet[7:HEADER] + rest
         if packet[6] == fragments.FRAGMENT and len(packet) >= HEADER + 8:
             whole = self._reassembler.add(packet, self.now)
             self.reassembled += whole is not None
