@@ -1,12 +1,13 @@
 /* The driver's own cost, on a card in ordinary memory. niclab/measure/cost.py runs this.
  *
- *     forward_cost virtio|82599 forward|generate|rounds RING_SIZE BATCH ROUNDS
+ *     forward_cost virtio|82599 forward|generate|rounds RING_SIZE BATCH ROUNDS [TIMES]
  *
- * It prints nanoseconds a packet. Under callgrind, the two functions below say what is to be counted.
- * `rounds` forwards too, but prints the nanoseconds of each round.
+ * It prints the CPU's nanoseconds a packet, TIMES times. Under callgrind, the two functions below say what
+ * is to be counted. `rounds` forwards too, but prints the nanoseconds of each round.
  */
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "../src/virtio/registers.h"
 #include "still_82599.h"
@@ -82,8 +83,14 @@ static bool time_each(long rounds) {
     return true;
 }
 
+static double cpu_seconds(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
 int main(int argc, char **argv) {
-    if (argc != 6)
+    if (argc != 6 && argc != 7)
         return 2;
     struct niclab_options options = {.ring_size = (unsigned)strtoul(argv[3], NULL, 10)};
     long batch = strtol(argv[4], NULL, 10), rounds = strtol(argv[5], NULL, 10);
@@ -104,9 +111,12 @@ int main(int argc, char **argv) {
     if (strcmp(argv[2], "rounds") == 0)
         return !time_each(rounds) || niclab_disconnect(bench.lab) < 0;
 
-    double start = niclab_now();
-    niclab_counted(rounds);
-    printf("%.3f\n", 1e9 * (niclab_now() - start - card_seconds) / (double)sent);
+    long times = argc == 7 ? strtol(argv[6], NULL, 10) : 1;
+    do {
+        double start = cpu_seconds();
+        niclab_counted(rounds);
+        printf("%.3f\n", 1e9 * (cpu_seconds() - start - card_seconds) / (double)sent);
+    } while (--times > 0 && sent == (uint64_t)(rounds * batch));
     if (sent != (uint64_t)(rounds * batch))
         fprintf(stderr, "of %ld frames, %ld were sent\n", rounds * batch, (long)sent);
     return niclab_disconnect(bench.lab) < 0 || sent != (uint64_t)(rounds * batch);

@@ -96,4 +96,4 @@ def _plain(function: str) -> str:
 
 
 def _with_times(repeats: int) -> str:
-    return f"{COUNTING}. Times are the median (least to most) of {repeats} runs, and need an idle core"
+    return f"{COUNTING}. Times are the thread's CPU time, the median (least to most) of {repeats} runs"

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache, partial
@@ -47,7 +49,8 @@ PATHS = {
     "pktgen": "C, generating numbered frames and not forwarding",
 }
 COUNTED_ROUNDS, WARM_UP = 200, 200
-TIMED_PACKETS = {"python": 20_000, "numpy": 200_000}  # a few hundredths of a second each
+# A timed run is many stretches, each of a millisecond or so.
+STRETCHES, STRETCH_PACKETS = 49, {"python": 200, "numpy": 4000}
 
 
 @dataclass(frozen=True)
@@ -105,16 +108,26 @@ def forwarder(setting: Setting, cell: str = "") -> tuple[StillPort, Callable[[in
 
 
 def nanoseconds(setting: Setting) -> float:
-    """One timed run: CPU time a packet."""
-    rounds = TIMED_PACKETS.get(setting.path, 1_000_000) // max(setting.batch, 4)
+    """One timed run: the thread's CPU time a packet, less the card's turns.
+
+    Asking for CPU time is a system call, too dear for each turn, so those are timed by the clock. A turn in
+    which another task had the core spoils its stretch, and the median leaves such stretches out.
+    """
+    rounds = max(1, STRETCH_PACKETS.get(setting.path, 20_000) // max(setting.batch, 4))
     if setting.in_c:
-        done = subprocess.run(_c_command(setting, rounds), capture_output=True, text=True)
+        done = subprocess.run([*_c_command(setting, rounds), str(STRETCHES)], capture_output=True, text=True)
         if done.returncode:
             raise SetupError(f"the C forwarder failed with status {done.returncode}: {done.stderr.strip()}")
-        return float(done.stdout)
+        return statistics.median(map(float, done.stdout.split()))
     port, run = forwarder(setting)
+
+    def stretch() -> float:
+        sent, card, start = port.card.sent, port.card.seconds, time.thread_time()
+        run(rounds)
+        return 1e9 * (time.thread_time() - start - (port.card.seconds - card)) / (port.card.sent - sent)
+
     with port:
-        return port.nanoseconds(partial(run, rounds))
+        return statistics.median(stretch() for _ in range(STRETCHES))
 
 
 @dataclass(frozen=True)

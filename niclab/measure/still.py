@@ -57,7 +57,7 @@ class StillPort:
             self.card = StillVirtio(port)
 
     def nanoseconds(self, run: Callable[[], object]) -> float:
-        """The time that `run` takes for each frame that it sends, without the card's turns."""
+        """The time by the clock that `run` takes for each frame that it sends, less the card's turns."""
         sent, card, start = self.card.sent, self.card.seconds, time.perf_counter()
         run()
         own = time.perf_counter() - start - (self.card.seconds - card)
