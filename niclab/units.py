@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from pydriver.errors import DriverError
 
+FCS = 4  # The check that a card adds to a frame. No size in the kit includes it.
+MIN_SIZE = 60  # Ethernet's 64, less the FCS. A card pads a shorter frame to this.
 # What a frame occupies on an Ethernet beyond its own bytes: preamble and delimiter 8, FCS 4, gap 12.
 WIRE_OVERHEAD = 24
 
@@ -16,6 +18,7 @@ IMIX = (60, 590, 60, 60, 590, 60, 1514, 60, 590, 60, 60, 590)
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}  # Nobody means milli here.
 _SECONDS = {"ms": 1e-3, "": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hour": 3600, "ns": 1e-9, "us": 1e-6, "\N{GREEK SMALL LETTER MU}s": 1e-6}
+_SECONDS |= {"msec": 1e-3, "millisecond": 1e-3, "usec": 1e-6, "microsecond": 1e-6}
 _PER_SECOND = r"(?:ps|/s|/sec|/second)"
 
 
@@ -36,7 +39,7 @@ class Rate:
 
     def interval(self, frame_size: float) -> float:
         """The seconds from the start of a frame of this size to the start of the next."""
-        return (wire_bits(1, frame_size) if self.in_bits else 1) / self.value
+        return (wire_bits(1, max(frame_size, MIN_SIZE)) if self.in_bits else 1) / self.value
 
 
 def wire_bits(frames: int, size: float) -> float:
@@ -104,6 +107,13 @@ def parse_duration(text: str) -> float:
     return value
 
 
+def as_rate(rate: Rate | float | str, line_rate: float | None = None) -> Rate:
+    """A rate that a script gives: as a `Rate`, as text, or as a number of frames a second."""
+    if isinstance(rate, str):
+        return parse_rate(rate, line_rate)
+    return rate if isinstance(rate, Rate) else Rate(rate)
+
+
 def as_seconds(duration: float | str) -> float:
     """A duration that a script gives, either as text or as a number of seconds."""
     if isinstance(duration, str):
@@ -118,7 +128,7 @@ def with_prefix(value: float, unit: str) -> str:
     for prefix, scale in [("G", 1e9), ("M", 1e6), ("k", 1e3)]:
         if value >= scale:
             return f"{value / scale:.2f} {prefix}{unit}"
-    return f"{value:.0f} {unit}"
+    return f"{value:.0f} {unit}" if value >= 10 else f"{value:.2g} {unit}"
 
 
 def with_time_unit(nanoseconds: float) -> str:

@@ -4,8 +4,7 @@ import itertools
 
 import pytest
 
-from niclab.apps import Forwarder, Meter, Rate, Receiver, Sender, Transfer, numbered_frames, transfer
-from niclab.traffic import pacer
+from niclab.apps import Forwarder, Meter, Rate, Receiver, Sender, Transfer, numbered_frames, pacer, transfer
 from pydriver import ClosedError, DeviceTimeoutError
 from pydriver.deadline import wait_until
 
@@ -112,7 +111,7 @@ def test_the_schedule_neither_drifts_nor_bursts_and_follows_a_new_rate(lab, monk
     monkeypatch.setattr(pacer, "time", Clock)
     generator = Sender(lab.open("a0"), numbered_frames(), rate=Rate(0.001))
     assert sent_during(10, step=1) == 1
-    generator.rate = Rate(1000)
+    generator.rate = "1kpps"
     assert sent_during(1.4, step=0.0014) == pytest.approx(1400, abs=2)
     assert sent_during(60, step=60) == pytest.approx(1000 * pacer.MAX_LAG / 1e9, abs=2)
     generator.rate = Rate(84 * 8 * 500, in_bits=True)

@@ -22,7 +22,7 @@ TEN_MPPS = partial(TimedForwarder, per_round="1us", per_frame="68.75ns", batch=3
 def test_a_loop_keeps_all_of_its_frames_going_and_leaks_none(nic):
     with niclab.connect(nic=nic, private=True) as lab:
         lengths = []
-        with Loop(lab, size=128) as loop:
+        with Loop(lab, size=124) as loop:
             assert loop.mpps(0.01, batch=7, work=lambda batch: lengths.append(batch.lengths.tolist())) > 0
             arrived, deadline = 0, time.monotonic() + 60
             while arrived < 256 and time.monotonic() < deadline:

@@ -73,7 +73,12 @@ def test_what_is_unclear_is_refused(parse, text, message):
 
 
 def test_prefixes_are_written():
-    assert [with_prefix(value, "pps") for value in (0, 999, 1.5e6)] == ["0 pps", "999 pps", "1.50 Mpps"]
+    written = [with_prefix(value, "pps") for value in (0, 0.5, 999, 1.5e6)]
+    assert written == ["0 pps", "0.5 pps", "999 pps", "1.50 Mpps"]
+
+
+def test_a_short_frame_takes_the_time_of_a_padded_one():
+    assert Rate(1e10, in_bits=True).interval(42) == pytest.approx(67.2e-9)
 
 
 def test_a_share_of_the_line():

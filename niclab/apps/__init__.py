@@ -1,7 +1,7 @@
 """The loops behind `niclab pktgen`, `fwd`, `capture` and `replay`, for scripts and notebooks as well.
 
-with Sender(lab.open("a0"), numbered_frames(), rate=Rate(1000)).start() as generator:
-    generator.rate = Rate(5000)  # It runs in the background, and can be steered.
+with Sender(lab.open("a0"), numbered_frames(), rate="1kpps").start() as generator:
+    generator.rate = "5kpps"  # It runs in the background, and can be steered.
 """
 
 from niclab.apps.app import App

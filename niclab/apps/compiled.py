@@ -1,14 +1,13 @@
 """The forwarder and the generator with their loops in Cython, for ports opened with `driver="cython"`."""
 
-import math
 import time
 from collections.abc import Sequence
 
 from niclab.apps.app import TICK, App
 from niclab.apps.loops import ForwardLoop, GenerateLoop, Loop
-from niclab.apps.numbered import MIN_SIZE, numbered_frames
-from niclab.traffic.pacer import Pacer
-from niclab.units import Rate
+from niclab.apps.numbered import numbered_frames
+from niclab.apps.pacer import Paced
+from niclab.units import MIN_SIZE, Rate
 from pydriver import Nic
 from pydriver.nic import BATCH
 
@@ -24,7 +23,7 @@ class CompiledApp(App):
         self._dropped = 0  # What was still waiting when the run ended.
 
     def _move(self, limit: float = UNLIMITED) -> bool:
-        limit = max(0, min(limit, self.count - self.taken, self.allowed - self.taken))
+        limit = max(0, min(limit, UNLIMITED, self.count - self.taken, self.allowed - self.taken))
         moved = self._inner.run(self.batch, int(limit))
         self.taken = self._inner.taken
         return moved
@@ -67,7 +66,7 @@ class CompiledForwarder(CompiledApp):
         return self._counts("forwarded")
 
 
-class CompiledGenerator(CompiledApp):
+class CompiledGenerator(Paced, CompiledApp):
     """Sends numbered frames, as `Sender(nic, numbered_frames(size))` does. `rate` may be changed."""
 
     def __init__(
@@ -75,29 +74,21 @@ class CompiledGenerator(CompiledApp):
         nic: Nic,
         *,
         size: int = MIN_SIZE,
-        rate: Rate | None = None,
+        rate: Rate | float | str | None = None,
         batch: int = BATCH,
         count: int | None = None,
     ) -> None:
         super().__init__([nic], GenerateLoop(nic, next(numbered_frames(size))), batch, count)
         self.nic, self.rate, self._size = nic, rate, size
-        self._scheduled_rate: Rate | None = None
-        self._pacer = Pacer()
-        self._due = 0.0  # When the next frame should leave, in the pacer's schedule.
 
     def step(self) -> bool:
-        rate, before = self.rate, self.taken
-        if rate != self._scheduled_rate:
-            self._scheduled_rate, self._pacer, self._due = rate, Pacer(), 0.0
-        if not rate:
-            return self._move()
-        gap = 1e9 * rate.interval(self._size)
-        moved = self._move(math.floor((self._pacer.position(self._due) - self._due) / gap) + 1)
+        overdue, gap, before = self._overdue(), self._gap(self._size), self.taken
+        moved = self._move(overdue // gap + 1 if gap else UNLIMITED)
         self._due += gap * (self.taken - before)
         return moved
 
     def idle(self) -> None:
-        early = (self._due - self._pacer.position(self._due)) / 1e9
+        early = -self._overdue() / 1e9
         if early > 0 and not self._waiting() and self.room():
             time.sleep(min(early, TICK))
         else:

@@ -8,10 +8,10 @@ import itertools
 import struct
 from collections.abc import Iterator
 
+from niclab.units import MIN_SIZE
 from pydriver import FrameError
 from pydriver.pool import MAX_FRAME
 
-MIN_SIZE = 60  # Ethernet's 64, less the FCS that a card adds.
 MAX_GAPS = 100_000  # Beyond this the check forgets the oldest gaps, so that its memory is bounded.
 
 _ETHERNET = bytes.fromhex("020000000002 020000000001 0800")

@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterable
 
 from niclab.apps.app import TICK, App
-from niclab.traffic.pacer import Pacer
+from niclab.apps.pacer import Paced
 from niclab.units import Rate
 from pydriver import Nic, Packet
 from pydriver.nic import BATCH
 
 
-class Sender(App):
+class Sender(Paced, App):
     """Sends `frames` in order, at `rate` or else as fast as the card takes them. `rate` may be changed."""
 
     def __init__(
@@ -18,7 +18,7 @@ class Sender(App):
         nic: Nic,
         frames: Iterable[bytes],
         *,
-        rate: Rate | None = None,
+        rate: Rate | float | str | None = None,
         batch: int = BATCH,
         count: int | None = None,
     ) -> None:
@@ -28,9 +28,6 @@ class Sender(App):
         self._frames = iter(frames)
         self._next = next(self._frames, None)  # One ahead, so that the end is known without waiting for it.
         self._packets: list[Packet] = []
-        self._scheduled_rate: Rate | None = None
-        self._pacer = Pacer()
-        self._due = 0.0  # When the next frame should leave, in the pacer's schedule.
 
     def step(self) -> bool:
         if not self._packets:
@@ -41,24 +38,21 @@ class Sender(App):
         return queued > 0
 
     def _fill_batch(self) -> None:
-        rate = self.rate
-        if rate != self._scheduled_rate:
-            self._scheduled_rate, self._pacer, self._due = rate, Pacer(), 0.0
-        now = self._pacer.position(self._due)
+        now = self._overdue() + self._due
         for _ in range(self.room()):
             if self._next is None or self._due > now:
                 break
             self._packets.append(self.nic.pool.alloc(self._next))
             self.taken += 1
-            if rate:
-                self._due += 1e9 * rate.interval(len(self._next))
+            if self._scheduled:
+                self._due += self._gap(len(self._next))
             self._next = next(self._frames, None)
 
     def held(self) -> list[Packet]:
         return self._packets
 
     def idle(self) -> None:
-        early = (self._due - self._pacer.position(self._due)) / 1e9
+        early = -self._overdue() / 1e9
         if early > 0 and not self._packets and not self._exhausted():
             time.sleep(min(early, TICK))
         else:

@@ -23,11 +23,11 @@ from typing import Any, cast
 
 from niclab.apps import App, Rate, numbered_frames
 from niclab.apps.app import TICK
-from niclab.apps.numbered import MIN_SIZE
 from niclab.captures import pcap
 from niclab.cdriver import process
 from niclab.cdriver.building import build
 from niclab.lab import Lab
+from niclab.units import MIN_SIZE
 from pydriver import Nic
 from pydriver.nic import BATCH, Mode, Stats
 

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import niclab
-from niclab.cli import options, output
+from niclab.cli import options, output, scripts
 from niclab.cli.rates import live_rates
 from niclab.cli.signals import stop_requests
-from niclab.files import replacing
 from pydriver import SetupError
 from pydriver.nic import BATCH
 
@@ -34,7 +33,6 @@ Stepped = Annotated[
     bool,
     typer.Option("--stepped", help="Use an 82599 model of its own and step its clock, for exact results."),
 ]
-Plot = Annotated[Path | None, _text("--plot", "FILE", "Draw the result as a .png, .svg or .pdf file.")]
 
 
 @contextmanager
@@ -43,19 +41,6 @@ def connected(nic: str | None, platform: str | None, stepped: bool) -> Iterator[
         raise SetupError("only the 82599 model has a stepped clock: leave out --nic and --platform")
     with niclab.connect(nic="82599" if stepped else nic, platform=platform, private=stepped) as lab:
         yield lab
-
-
-def check_plot(path: Path | None) -> None:
-    """Before the run, so that no measurement is lost to a bad name."""
-    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise SetupError(f"{path}: a plot is a .png, .svg or .pdf file")
-    if path and not path.parent.is_dir():
-        raise SetupError(f"{path}: there is no folder {path.parent}")
-
-
-def save_plot(figure: Any, path: Path) -> None:
-    with replacing(path) as draft:
-        figure.savefig(draft, format=path.suffix[1:].lower())
 
 
 @commands.command()
@@ -85,7 +70,7 @@ def generate(
     duration: options.Duration = None,
     batch: options.Batch = BATCH,
     latency: Annotated[bool, typer.Option("--latency", help="Time frames on their way.")] = False,
-    plot: Plot = None,
+    plot: options.Plot = None,
     capture: Annotated[Path | None, _text("--capture", "FILE", "Record what arrives.")] = None,
     stepped: Stepped = False,
     nic: options.Nic = None,
@@ -96,7 +81,6 @@ def generate(
     from niclab.apps import Meter
     from niclab.captures import CaptureWriter
 
-    check_plot(plot)
     if capture and any(
         capture.exists() and source and capture.samefile(source) for source in (replay, script)
     ):
@@ -130,11 +114,11 @@ def generate(
     else:
         print(result)
     if plot:
-        save_plot(result.plot(), plot)
+        result.plot(plot)
 
 
 def _flows(script: Path | None, replay: Path | None, given: dict[str, Any]) -> "list[Traffic]":
-    from niclab.traffic import Capture, Flow, scripts
+    from niclab.traffic import Capture, Flow, typed
 
     given = {name: value for name, value in given.items() if value is not None}
     of_replay = {"speed", "skip_unfit"}
@@ -145,14 +129,25 @@ def _flows(script: Path | None, replay: Path | None, given: dict[str, Any]) -> "
         )
         raise SetupError(f"leave out --{extra[0].replace('_', '-')}: {reason}")
     if script:
-        return scripts.flows_of(script)
+        return _flows_of(script)
     if replay:
         capture = Capture(replay, **given)
         for note in capture.replay.notes:
             output.say(f"generate: {replay}: {note}")
         return [capture]
-    packet = scripts.parse_template(given.pop("template")) if "template" in given else None
-    return [Flow(packet, dict(map(scripts.parse_vary, given.pop("vary", []))), **given)]
+    packet = typed.parse_template(given.pop("template")) if "template" in given else None
+    return [Flow(packet, dict(map(typed.parse_vary, given.pop("vary", []))), **given)]
+
+
+def _flows_of(script: Path) -> "list[Traffic]":
+    from niclab.traffic.flows import Traffic
+
+    with scripts.script(script) as names:
+        flows = names.get("flows")
+        flows = list(flows) if isinstance(flows, list | tuple) else [flows]
+        if not flows or not all(isinstance(flow, Traffic) for flow in flows):
+            raise SetupError('it must set `flows` to a list of flows, as in flows = [Flow(rate="1kpps")]')
+        return flows
 
 
 def _tester(

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from niclab.cli import options, output
+from niclab.cli import options, output, scripts
 from niclab.cli.session import Session
 from niclab.units import with_prefix, with_time_unit
-from pydriver import DriverError, SetupError
+from pydriver import SetupError
 from pydriver.nic import BATCH
 
 if TYPE_CHECKING:
     from niclab.graph import Graph
 
 commands = typer.Typer()
-
-Driver = Annotated[str, options.choice("--driver", ("python", "cython"), "The driver of the graph's ports.")]
 
 
 @commands.command("graph")
@@ -28,7 +25,7 @@ def run_file(
     count: options.Count = None,
     duration: options.Duration = None,
     batch: options.Batch = BATCH,
-    driver: Driver = "cython",
+    driver: options.InProcessDriver = "cython",
     nic: options.Nic = None,
     platform: options.Platform = None,
     as_json: options.Json = False,
@@ -37,7 +34,10 @@ def run_file(
     from niclab.graph import Graph
 
     with Session("graph", nic, platform, as_json) as run, Graph(run.lab, batch=batch, driver=driver) as graph:
-        _build(graph, file)
+        with scripts.script(file) as names:
+            if not callable(build := names.get("build")):
+                raise SetupError("it has no function build(graph), to add the apps and link them.")
+            build(graph)
         _drive(run, graph, count, duration, as_json)
 
 
@@ -48,7 +48,7 @@ def switch(
     duration: options.Duration = None,
     batch: options.Batch = BATCH,
     mode: options.Mode = "poll",
-    driver: Driver = "cython",
+    driver: options.InProcessDriver = "cython",
     nic: options.Nic = None,
     platform: options.Platform = None,
     as_json: options.Json = False,
@@ -85,7 +85,7 @@ def lwaftr(
     duration: options.Duration = None,
     batch: options.Batch = BATCH,
     mode: options.Mode = "poll",
-    driver: Driver = "cython",
+    driver: options.InProcessDriver = "cython",
     nic: options.Nic = None,
     platform: options.Platform = None,
     as_json: options.Json = False,
@@ -112,24 +112,6 @@ def lwaftr(
             internet, subscribers = graph.open(v4 or usual[0], v6 or usual[-1], mode=run.mode).apps
             graph.add(lwaftr=app).link(f"{internet} <-> lwaftr.v4", f"{subscribers} <-> lwaftr.v6")
             _drive(run, graph, count, duration, as_json)
-
-
-def _build(graph: Graph, file: Path) -> None:
-    import runpy
-    import traceback
-
-    file.open("rb").close()
-    sys.path.insert(0, str(file.resolve().parent))  # as for any script, its neighbours can be imported
-    try:
-        build = runpy.run_path(str(file)).get("build")
-        if not callable(build):
-            raise SetupError("it has no function build(graph), to add the apps and link them.")
-        build(graph)
-    except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(file)]
-        kind = "" if isinstance(error, DriverError) else f"{type(error).__name__}: "
-        raise SetupError(f"{file}{''.join(lines[-1:])}: {kind}{error}") from None
 
 
 def _drive(run: Session, graph: Graph, count: int | None, duration: float | None, as_json: bool) -> None:

@@ -15,30 +15,14 @@ measure = typer.Typer(help="Compare the drivers side by side, and with their tar
 commands.add_typer(measure, name="measure")
 
 NICS = ("virtio", "82599")
-PICTURES = (".png", ".svg", ".pdf")
-
-
-def _writable(path: Path | None) -> Path | None:
-    """Before the run, so that no minutes of measuring are lost to a typing mistake."""
-    if path and (path.is_dir() or not path.parent.is_dir()):
-        raise typer.BadParameter(f"{path} must be a file in a folder that exists.")
-    return path
-
-
-def _picture(path: Path | None) -> Path | None:
-    if path and path.suffix.lower() not in PICTURES:
-        raise typer.BadParameter(f"the name must end in one of {', '.join(PICTURES)}.")
-    return _writable(path)
-
 
 Repeats = Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="How often each trial is run.")]
 Nic = Annotated[str | None, options.choice("--nic", NICS, "The card. Default: both.")]
-Plot = Annotated[
-    Path | None, typer.Option(metavar="FILE", callback=_picture, readable=False, help="Draw the result.")
-]
 Save = Annotated[
     Path | None,
-    typer.Option("--report", metavar="FILE", callback=_writable, readable=False, help="Save it as JSON."),
+    typer.Option(
+        "--report", metavar="FILE", callback=options.writable, readable=False, help="Save it as JSON."
+    ),
 ]
 Check = Annotated[bool, typer.Option("--check", help="Fail if a target is missed.")]
 
@@ -69,7 +53,7 @@ def cost(
     profile: Annotated[
         int, typer.Option(metavar="N", min=0, help="Name the N dearest functions of each path.")
     ] = 0,
-    plot: Plot = None,
+    plot: options.Plot = None,
     save: Save = None,
     as_json: options.Json = False,
     check: Check = False,
@@ -83,7 +67,7 @@ def cost(
 @measure.command()
 def rings(
     repeats: Repeats = 5,
-    plot: Plot = None,
+    plot: options.Plot = None,
     save: Save = None,
     as_json: options.Json = False,
     check: Check = False,
@@ -98,7 +82,7 @@ def rings(
 def memory(
     nic: Nic = None,
     count: options.Count = None,
-    plot: Plot = None,
+    plot: options.Plot = None,
     save: Save = None,
     as_json: options.Json = False,
     check: Check = False,
@@ -113,7 +97,7 @@ def memory(
 def generator(
     repeats: Repeats = 5,
     duration: options.Duration = None,
-    plot: Plot = None,
+    plot: options.Plot = None,
     save: Save = None,
     as_json: options.Json = False,
     check: Check = False,
@@ -128,7 +112,7 @@ def generator(
 def dpdk(
     repeats: Repeats = 3,
     duration: options.Duration = None,
-    plot: Plot = None,
+    plot: options.Plot = None,
     save: Save = None,
     as_json: options.Json = False,
     check: Check = False,
@@ -142,7 +126,7 @@ def dpdk(
 @measure.command()
 def show(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="What --report or --json wrote.")],
-    plot: Plot = None,
+    plot: options.Plot = None,
     check: Check = False,
 ) -> None:
     """Print or draw a saved report."""

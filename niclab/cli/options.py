@@ -1,5 +1,6 @@
 """The options that several commands share, so that each is spelt, explained and checked in one way."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args
@@ -79,5 +80,28 @@ Capture = Annotated[
 ]
 CaptureOn = Annotated[
     str | None, typer.Option("--capture-on", metavar="PORT", help="Record this port in place of the far end.")
+]
+
+
+def writable(path: Path | None) -> Path | None:
+    """Check a result's file before the run, so that no minutes of measuring are lost to a typing mistake."""
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise typer.BadParameter(f"{path} must be a file in a folder that exists.")
+    if path and not os.access(path.parent, os.W_OK):
+        raise typer.BadParameter(f"the folder of {path} is read-only. Choose another.")
+    return path
+
+
+def _picture(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise typer.BadParameter(f"{path}: a plot is a .png, .svg or .pdf file.")
+    return writable(path)
+
+
+Plot = Annotated[
+    Path | None,
+    typer.Option(
+        "--plot", metavar="FILE", callback=_picture, readable=False, help="Draw it as .png, .svg or .pdf."
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

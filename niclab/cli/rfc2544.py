@@ -14,7 +14,7 @@ import typer
 
 from niclab import units
 from niclab.cli import options, output
-from niclab.cli.generate import Method, Plot, Stepped, Template, check_plot, connected, save_plot
+from niclab.cli.generate import Method, Stepped, Template, connected
 from niclab.cli.signals import stop_requests
 from pydriver import DriverError, PortError, SetupError
 
@@ -61,7 +61,7 @@ def rfc2544(
     ] = 0.5,
     method: Method = "software",
     template: Template = None,
-    plot: Plot = None,
+    plot: options.Plot = None,
     stepped: Stepped = False,
     nic: options.Nic = None,
     platform: options.Platform = None,
@@ -69,15 +69,14 @@ def rfc2544(
 ) -> None:
     """Measure a forwarder's throughput, latency and loss rate. By default, the one that is running."""
     from niclab import traffic
-    from niclab.traffic import bridge, scripts, throughput
+    from niclab.traffic import bridge, throughput, typed
 
-    check_plot(plot)
     if sum(map(bool, (forwarder, command, limit))) > 1:
         raise SetupError("give only one of --forwarder, --command and --limit")
     if stepped and (forwarder or command):
         raise SetupError("a program does not keep to a stepped clock: use --limit, or leave out --stepped")
     sizes, seconds = units.parse_sizes(size) if size else throughput.SIZES, units.parse_duration(duration)
-    packet = scripts.parse_template(template) if template else None
+    packet = typed.parse_template(template) if template else None
     with stop_requests() as stop_requested, ExitStack() as stack:
         lab = stack.enter_context(connected(nic, platform, stepped))
         names = list(lab.ports)
@@ -118,7 +117,7 @@ def rfc2544(
     else:
         print(report)
     if plot:
-        save_plot(report.plot(), plot)
+        report.plot(plot)
     if report.interrupted:
         raise typer.Exit(1)
 

@@ -145,7 +145,8 @@ class Session:
 
     def _print_result(self, app: App, counts: dict[str, int]) -> None:
         frames = next(iter(counts.values()))
-        pps = frames / app.seconds if app.seconds else 0.0
+        # The time runs from the first frame to the last, and so holds one gap fewer than there are frames.
+        pps = max(frames - 1, 0) / app.seconds if app.seconds else 0.0
         if self._as_json:
             heading = {"command": self.command, "platform": self.lab.platform.name}
             ports = {nic.name: asdict(nic.stats) for nic in app.nics}

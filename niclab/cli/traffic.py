@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from niclab import cdriver
+from niclab import cdriver, units
 from niclab.apps import CompiledForwarder, CompiledGenerator, Forwarder, Receiver, Sender, numbered_frames
-from niclab.apps.numbered import MIN_SIZE
 from niclab.apps.replay import Replay
 from niclab.cli import options, output
 from niclab.cli.session import Session
@@ -25,7 +24,7 @@ def pktgen(
     count: options.Count = None,
     duration: options.Duration = None,
     rate_text: options.RateOrShare = None,
-    size: Annotated[int, typer.Option(metavar="BYTES", help="The frame's size, without the FCS.")] = MIN_SIZE,
+    size_text: Annotated[str, typer.Option("--size", metavar="BYTES", help="Without the FCS.")] = "60",
     batch: options.Batch = BATCH,
     capture: options.Capture = None,
     capture_on: options.CaptureOn = None,
@@ -36,6 +35,9 @@ def pktgen(
     as_json: options.Json = False,
 ) -> None:
     """Send numbered UDP frames."""
+    size, *others = units.parse_sizes(size_text)
+    if others:
+        raise SetupError(f"pktgen sends one size. For {size_text}, use `niclab generate --size`.")
     frames = numbered_frames(size)
     with Session("pktgen", nic, platform, as_json, trace=trace, driver=driver) as run:
         port = port or run.first_port()

@@ -1,7 +1,7 @@
 """What stands between this machine and the one in the papers."""
 
 from niclab.lab import Lab
-from niclab.measure import describe_machine
+from niclab.measure.machine import describe_machine
 from niclab.model82599 import Model
 from pydriver import virtio
 from pydriver.platforms.linux import PciFunction

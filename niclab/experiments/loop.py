@@ -9,28 +9,28 @@ from typing import Self
 from niclab.experiments.caveats import is_emulated
 from niclab.experiments.ticker import FRAME
 from niclab.lab import Lab
+from niclab.units import MIN_SIZE
 from pydriver import Batch, DeviceTimeoutError, PortError
 from pydriver.deadline import DEVICE_TIMEOUT
 from pydriver.pool import MAX_FRAME
 
 IN_FLIGHT = 128  # from each end. Both lots fit one ring together, so no card ever has to drop
 LOOKS = 16  # rounds between two looks at the clock
-CRC = 4
 
 
 class Loop:
     """Both ends of a cable send back what they receive, so one thread forwards in both directions.
 
-    Nothing else takes a core, and real cards need no second machine. `size` is a frame's with its CRC.
+    Nothing else takes a core, and real cards need no second machine. `size` is a frame's without the FCS.
     """
 
-    def __init__(self, lab: Lab, port: str | None = None, *, size: int = 64) -> None:
-        if not 64 <= size <= MAX_FRAME:
-            raise ValueError(f"a frame has 64 to {MAX_FRAME} bytes, not {size}")
+    def __init__(self, lab: Lab, port: str | None = None, *, size: int = MIN_SIZE) -> None:
+        if not MIN_SIZE <= size <= MAX_FRAME:
+            raise ValueError(f"a frame has {MIN_SIZE} to {MAX_FRAME} bytes without its FCS, not {size}")
         self.lab, self.port = lab, port or cabled_port(lab)
         if not (peer := lab.platform.port(self.port).peer):
             raise PortError(f"the far end of {self.port} is not in this machine, and a loop needs both ends")
-        frame = FRAME.ljust(size - CRC, b"\0")
+        frame = FRAME.ljust(size, b"\0")
         with ExitStack() as stack:
             self.nics = [stack.enter_context(lab.open(name, driver="cython")) for name in (self.port, peer)]
             stack.callback(self._drain)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import niclab
 from niclab.lab import Lab
-from niclab.measure import describe_machine
+from niclab.measure.machine import describe_machine
 from niclab.measure.still import StillPlatform, StillPort
 from pydriver import Memory, SetupError
 from pydriver.dma import HUGE_PAGE

@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+from niclab.apps.pacer import Pacer
 from niclab.graph.engine import App
 from niclab.graph.errors import GraphError
 from niclab.traffic.flows import FIRST_STREAM, Flow, Traffic
-from niclab.traffic.pacer import Pacer
 from niclab.traffic.schedule import schedule
+from niclab.units import parse_count
 
 BLOCK = 2048  # frames that are made at a time
 
@@ -20,13 +21,14 @@ class Generator(App):
 
     inputs = ()
 
-    def __init__(self, *flows: Any, count: int | None = None) -> None:
+    def __init__(self, *flows: Any, count: int | str | None = None) -> None:
         self.flows = [each if isinstance(each, Traffic) else Flow(each, numbered=False) for each in flows]
         self.flows = self.flows or [Flow()]
         if len(paced := {flow.paced for flow in self.flows}) > 1:
             raise GraphError("a flow with no rate would crowd out the others. Give a rate to all or to none.")
         self._paced = paced.pop()
-        self._blocks = schedule(self.flows, FIRST_STREAM, None, BLOCK, math.inf if count is None else count)
+        limit = math.inf if count is None else parse_count(str(count)) if count else 0
+        self._blocks = schedule(self.flows, FIRST_STREAM, None, BLOCK, limit)
         self._block, self._next = next(self._blocks, None), 0
 
     def start(self) -> None:

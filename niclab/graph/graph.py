@@ -17,6 +17,7 @@ from niclab.graph.errors import AppError, GraphError
 from niclab.graph.link import LINK_SIZE, Link
 from niclab.graph.native import Nic
 from niclab.lab import Lab
+from niclab.units import as_seconds
 from pydriver.nic import BATCH, Mode
 
 BREATHS_A_STEP = 16  # between two looks at whether to stop
@@ -198,14 +199,16 @@ class Graph:
         with self._guarded(lambda: engine.current):
             return engine.breathe(most)
 
-    def run(self, duration: float | None = None, until: Callable[[], object] | None = None) -> Self:
+    def run(self, duration: float | str | None = None, until: Callable[[], object] | None = None) -> Self:
         """Run here until the sources are done, `duration` seconds are over, or `until()` is true."""
-        self.new_run(until).run(duration)
+        seconds = None if duration is None else as_seconds(duration)
+        self.new_run(until).run(seconds)
         return self
 
-    def start(self, duration: float | None = None, until: Callable[[], object] | None = None) -> Self:
+    def start(self, duration: float | str | None = None, until: Callable[[], object] | None = None) -> Self:
         """Like `run`, in a background thread."""
-        self.new_run(until).start(duration)
+        seconds = None if duration is None else as_seconds(duration)
+        self.new_run(until).start(seconds)
         return self
 
     def new_run(self, until: Callable[[], object] | None = None) -> Run:

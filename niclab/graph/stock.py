@@ -5,7 +5,7 @@ import itertools
 from niclab.graph.engine import ANY, App
 from niclab.graph.errors import GraphError
 from niclab.graph.link import Link
-from niclab.units import Rate, parse_rate
+from niclab.units import Rate, as_rate
 
 FULL_FRAME = 1514
 
@@ -30,7 +30,7 @@ class RateLimiter(App):
 
     patient = False  # it takes only a part of its input, so it looks for room itself
 
-    def __init__(self, rate: Rate | str, burst: int = 32, drop: bool = False) -> None:
+    def __init__(self, rate: Rate | float | str, burst: int = 32, drop: bool = False) -> None:
         if burst < 1:
             raise GraphError(f"a burst is at least one frame, not {burst}.")
         self.rate, self.burst, self.drop = rate, burst, drop
@@ -41,8 +41,8 @@ class RateLimiter(App):
         return self._rate
 
     @rate.setter
-    def rate(self, rate: Rate | str) -> None:
-        self._rate = rate if isinstance(rate, Rate) else parse_rate(str(rate))
+    def rate(self, rate: Rate | float | str) -> None:
+        self._rate = as_rate(rate)
 
     def push(self, link: Link) -> None:
         output, interval = self.output["output"], self._rate.interval

@@ -6,9 +6,7 @@ for size, spread in repeat({size: partial(time_copy, size) for size in (64, 1500
 report.plot()
 """
 
-from niclab.measure.counting import counted
 from niclab.measure.instructions import count_in_python, count_instructions
-from niclab.measure.machine import describe_machine
 from niclab.measure.repeats import Spread, progress, repeat
 from niclab.measure.report import Report
 from niclab.measure.still import StillPort
@@ -19,8 +17,6 @@ __all__ = [
     "StillPort",
     "count_in_python",
     "count_instructions",
-    "counted",
-    "describe_machine",
     "progress",
     "repeat",
 ]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
 from typing import TYPE_CHECKING
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
+from niclab.charts import Chart
 from niclab.measure.machine import summary
 from niclab.measure.repeats import rounded
 
@@ -19,15 +18,7 @@ if TYPE_CHECKING:
 WIDE_RANGE = 20  # from this ratio of largest to smallest on, an axis is logarithmic
 
 
-class Chart(Figure):
-    """A figure that a notebook shows without pyplot, which would keep it for ever."""
-
-    def _repr_png_(self) -> bytes:
-        self.savefig(image := io.BytesIO(), format="png")
-        return image.getvalue()
-
-
-def draw(report: Report) -> Figure:
+def draw(report: Report) -> Chart:
     groups = report.by_quantity()
     with rc_context({"text.parse_math": False}):  # a name with two dollar signs is still a name
         figure = Chart(figsize=(max(7.5, 5.5 * len(groups)), 4.4), layout="constrained")

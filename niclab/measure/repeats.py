@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from niclab.progress import progress_bar
+
 Key = TypeVar("Key")
 Item = TypeVar("Item")
 
@@ -49,18 +51,7 @@ def repeat(trials: Mapping[Key, Callable[[], float]], repeats: int = 5, title: s
 
 def progress(items: Sequence[Item], title: str = "") -> Iterator[Item]:
     """Go through `items` under a progress bar, in a terminal or a notebook. It is drawn only between them."""
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    hidden = not (console.is_terminal or console.is_jupyter)
-    if hidden:
-        yield from items
-        return
-    with Progress(console=console, auto_refresh=False, transient=True) as bar:
-        task = bar.add_task(escape(title or "measuring"), total=len(items))
-        for item in items:
-            bar.refresh()
+    with progress_bar() as show:
+        for done, item in enumerate(items):
+            show(done / len(items), title or "measuring")
             yield item
-            bar.advance(task)

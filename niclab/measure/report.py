@@ -109,11 +109,7 @@ class Report:
         """A chart for each quantity. With `path` it is saved too, in the format that the suffix names."""
         from niclab.measure.plots import draw
 
-        figure = draw(self)
-        if path is not None:
-            with files.replacing(Path(path)) as draft:
-                figure.savefig(draft, format=Path(path).suffix[1:].lower() or "png")
-        return figure
+        return draw(self).saved(path)
 
     def as_json(self) -> dict[str, Any]:
         data = {"format": FORMAT, "version": VERSION, **asdict(self), "met": self.met}

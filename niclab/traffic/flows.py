@@ -16,34 +16,17 @@ from niclab.traffic.frames import Frames, Times
 from niclab.traffic.patterns import Constant, Gaps, Pattern, Shape, parse_pattern
 from niclab.traffic.template import Name, Template
 from niclab.traffic.values import Values, drawing
-from niclab.units import Rate, parse_rate, parse_sizes
-from pydriver import Batch
+from niclab.units import Rate, as_rate, parse_sizes
 
-AHEAD = 2048  # How many frames `fill` makes at a time.
 FIRST_STREAM = 0x4E00  # Streams count from here, so that the zeros at a stranger's end are no tag.
 
 
 class Source(ABC):
     """The frames of one flow, from its first."""
 
-    _ahead, _used = Frames.blank(0, 0), 0
-
     @abstractmethod
     def take(self, count: int) -> Frames:
         """The next frames. Fewer than `count` are the last."""
-
-    def fill(self, batch: Batch, limit: int | None = None) -> int:
-        """Append the next frames to `batch`, whatever their rate, and return how many. Not with `take`."""
-        wanted, count = batch.room if limit is None else min(limit, batch.room), 0
-        while count < wanted:
-            if self._used == len(self._ahead):
-                self._ahead, self._used = self.take(AHEAD), 0
-            stop = min(len(self._ahead), self._used + wanted - count)
-            loaded = batch.load(self._ahead.rows, self._ahead.lengths, self._used, stop) if stop else 0
-            if not loaded:  # The flow has ended, or the pool is empty.
-                break
-            self._used, count = self._used + loaded, count + loaded
-        return count
 
 
 class Traffic(ABC):
@@ -51,9 +34,9 @@ class Traffic(ABC):
 
     numbered = False
 
-    def __init__(self, rate: Rate | str | None, pattern: Pattern | str, queue: int, seed: int) -> None:
-        if not isinstance(rate, Rate | str | None):
-            rate = Rate(rate)
+    def __init__(
+        self, rate: Rate | float | str | None, pattern: Pattern | str, queue: int, seed: int
+    ) -> None:
         self.rate, self.queue, self.seed = rate, queue, seed
         self.pattern = parse_pattern(pattern) if isinstance(pattern, str) else pattern
         self.rate_on(line_rate=1.0)  # A misspelt rate is refused here, where it was written.
@@ -63,7 +46,7 @@ class Traffic(ABC):
             raise TrafficError(f"the pattern {self.pattern} needs a mean rate, such as 10kpps")
 
     def rate_on(self, line_rate: float | None) -> Rate | None:
-        return parse_rate(self.rate, line_rate) if isinstance(self.rate, str) else self.rate
+        return None if self.rate is None else as_rate(self.rate, line_rate)
 
     @property
     def paced(self) -> bool:
@@ -95,7 +78,7 @@ class Flow(Traffic):
         vary: Mapping[Any, Values] | None = None,
         *,
         size: int | Sequence[int] | str | None = None,
-        rate: Rate | str | None = None,
+        rate: Rate | float | str | None = None,
         pattern: Pattern | str = "constant",
         queue: int = 0,
         numbered: bool = True,
@@ -162,7 +145,7 @@ class Capture(Traffic):
         path: str | os.PathLike[str],
         *,
         speed: float = 1.0,
-        rate: Rate | str | None = None,
+        rate: Rate | float | str | None = None,
         pattern: Pattern | str = "constant",
         queue: int = 0,
         skip_unfit: bool = False,

@@ -22,10 +22,10 @@ class TimedForwarder:
         per_round: float | str = "5us",
         batch: int = BATCH,
     ) -> None:
-        self._per_frame, self._per_round = (
+        self._per_frame, self.empty_round = (
             1e9 * (parse_duration(time) if isinstance(time, str) else time) for time in (per_frame, per_round)
         )
-        if not (self._per_frame >= 0 and self._per_round > 0 and batch >= 1):
+        if not (self._per_frame >= 0 and self.empty_round > 0 and batch >= 1):
             raise TrafficError("a round takes some time, a frame no less than none, and a batch has a frame")
         self._rx, self._tx = source.rx_path(), destination.tx_path()
         self._batch = Batch(source.pool, batch)
@@ -35,7 +35,7 @@ class TimedForwarder:
     def limit(self) -> float:
         """The most frames that it forwards in a second."""
         size = self._batch.capacity
-        return 1e9 * size / (self._per_round + size * self._per_frame)
+        return 1e9 * size / (self.empty_round + size * self._per_frame)
 
     @property
     def holds_frames(self) -> bool:
@@ -50,5 +50,5 @@ class TimedForwarder:
         moved = self._tx.send(self._batch)
         self._batch.free()
         count = self._rx.receive(self._batch)
-        self.wakes_at = start + self._per_round + count * self._per_frame
+        self.wakes_at = start + self.empty_round + count * self._per_frame
         return bool(moved or count)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from niclab.apps.app import MAX_BATCH, App
+from niclab.apps.pacer import MAX_LAG, Pacer
 from niclab.traffic import gaps, methods
 from niclab.traffic.arrivals import Arrivals, Sink
 from niclab.traffic.clocks import Clock
@@ -14,7 +15,6 @@ from niclab.traffic.forwarder import TimedForwarder
 from niclab.traffic.frames import Numbers
 from niclab.traffic.histogram import Histogram
 from niclab.traffic.lanes import NOTHING, Lane
-from niclab.traffic.pacer import MAX_LAG, Pacer
 from niclab.traffic.result import FlowResult, Result
 from niclab.traffic.schedule import Block, schedule
 from niclab.traffic.stamps import HardwareStamps, SoftwareStamps
@@ -130,10 +130,20 @@ class Generator(App):
                 else bool(forwarder())
             )
         if self._arrivals:
-            moved |= self._arrivals.poll()
+            moved |= self._arrivals.poll() if self._drained is None else self._straggler(self._arrivals)
         if moved:
             self._last_moved = self._elapsed()
         return moved
+
+    def _straggler(self, arrivals: Arrivals) -> bool:
+        """Only a frame that we miss is a reason to wait on. Strangers' frames and copies may never stop."""
+        missing = self._missing(arrivals)
+        return arrivals.poll() and self._missing(arrivals) < missing
+
+    def _missing(self, arrivals: Arrivals) -> int:
+        sent = self._sent()
+        by_count = max(0, int(sent.sum()) - arrivals.received)  # All that tells of frames without a number.
+        return by_count + sum(max(0, int(sent[flow]) - arrivals.distinct(flow)) for flow in arrivals.checks)
 
     def _send(self) -> bool:
         now, sent = self._elapsed(), 0
@@ -189,9 +199,11 @@ class Generator(App):
     def done(self) -> bool:
         if self._drained is None:
             return False
-        if isinstance(self._forwarder, TimedForwarder) and self._forwarder.holds_frames:
-            return False
         linger = STEPPED_LINGER if self.clock.stepped else LINGER
+        if isinstance(self._forwarder, TimedForwarder):
+            if self._forwarder.holds_frames:
+                return False
+            linger += self._forwarder.empty_round  # For so long, frames may lie in its ring unseen.
         return not self._on_their_way() or self._elapsed() - self._last_moved >= linger
 
     def _on_their_way(self) -> bool:
@@ -199,7 +211,7 @@ class Generator(App):
             return self._forwarder is not None
         if self._sending and self.method != "gaps":  # A cheap answer, while it is asked all the time.
             return self._arrivals.received < self.taken
-        return any(flow.lost for flow in self._flow_results()) or self._arrivals.received < self._sent().sum()
+        return self._missing(self._arrivals) > 0
 
     def idle(self) -> None:
         now, stepped = self._elapsed(), self.clock.stepped

@@ -6,19 +6,17 @@ from collections.abc import Sequence
 from niclab.traffic.errors import TrafficError
 from niclab.traffic.flows import Traffic
 from niclab.traffic.patterns import Constant, Gaps
-from niclab.traffic.template import MIN_SIZE
-from niclab.units import WIRE_OVERHEAD, with_prefix
+from niclab.units import FCS, WIRE_OVERHEAD, with_prefix
 from pydriver import Extra, Nic, UnsupportedError
 
 METHODS = {"software": "software pacing", "hardware": "the card's rate limiter", "gaps": "gap filling"}
-FCS = 4
 LIMITER_RANGE = 1024  # The card divides the link's speed by a number with a whole part of ten bits.
 
 
 def frames_per_second(flow: Traffic, line_rate: float | None) -> float | None:
     """A flow's mean rate, if it can be told beforehand."""
     if rate := flow.rate_on(line_rate):
-        return 1 / rate.interval(max(flow.mean_size, MIN_SIZE))
+        return 1 / rate.interval(flow.mean_size)
     if isinstance(flow.pattern, Gaps) and flow.pattern.listed is not None:
         return 1e9 / float(flow.pattern.listed.mean())
     return None
@@ -60,7 +58,7 @@ def check(method: str, nic: Nic, flows: Sequence[Traffic]) -> None:
 
 
 def _bits_per_second(flow: Traffic, line_rate: float | None, overhead: int) -> float:
-    return (frames_per_second(flow, line_rate) or 0) * 8 * (max(flow.mean_size, MIN_SIZE) + overhead)
+    return (frames_per_second(flow, line_rate) or 0) * 8 * (flow.mean_size + overhead)
 
 
 def limits(nic: Nic, flows: Sequence[Traffic]) -> dict[int, float]:

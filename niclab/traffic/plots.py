@@ -1,34 +1,20 @@
 """The figures of a run's result and of an RFC 2544 report."""
 
-import io
-
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from niclab.charts import Chart
 from niclab.traffic.errors import TrafficError
 from niclab.traffic.histogram import Histogram
-from niclab.traffic.methods import FCS, METHODS
+from niclab.traffic.methods import METHODS
 from niclab.traffic.result import Result
 from niclab.traffic.throughput import Report
-from niclab.units import with_prefix, with_time_unit
+from niclab.units import FCS, with_prefix, with_time_unit
 
 
-def _figure(width: float, height: float) -> Figure:
-    """One that a notebook shows as a picture, though pyplot does not know of it."""
-    figure = Figure(figsize=(width, height), layout="constrained")
-
-    def as_png() -> bytes:
-        figure.savefig(png := io.BytesIO(), format="png")
-        return png.getvalue()
-
-    figure._repr_png_ = as_png  # type: ignore[attr-defined]
-    return figure
-
-
-def latency_figure(result: Result) -> Figure:
+def latency_figure(result: Result) -> Chart:
     if not result.latency:
         raise TrafficError("this run measured no latency: give latency=True")
-    figure = _figure(7, 4)
+    figure = Chart(figsize=(7, 4), layout="constrained")
     axes = result.latency.plot(figure.subplots(), f"{result.sender} to {result.receiver}")
     if isinstance(result.cable, Histogram):
         result.cable.plot(axes, "cable alone").lines[-1].set(color="grey", linestyle=":")
@@ -38,8 +24,8 @@ def latency_figure(result: Result) -> Figure:
     return figure
 
 
-def rfc2544_figure(report: Report) -> Figure:
-    figure = _figure(12, 4.2)
+def rfc2544_figure(report: Report) -> Chart:
+    figure = Chart(figsize=(12, 4.2), layout="constrained")
     throughput, latency, loss = figure.subplots(1, 3)
     trials = with_time_unit(report.trial_seconds * 1e9)
     figure.suptitle(

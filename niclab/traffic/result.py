@@ -1,5 +1,6 @@
 """What a run measured, together with how far it can be trusted."""
 
+import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from niclab.traffic.histogram import Histogram
 from niclab.traffic.methods import METHODS
 from niclab.units import with_prefix, with_time_unit
 
-VERSION = 1
+FORMAT, VERSION = "niclab-traffic", 1
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Result:
     def as_json(self) -> dict[str, Any]:
         cable = {"not_measured": self.cable} if isinstance(self.cable, str) else None
         return {
+            "format": FORMAT,
             "version": VERSION,
             **vars(self),
             **self.counts(),
@@ -84,11 +86,11 @@ class Result:
             "cable": self.cable.as_json() if isinstance(self.cable, Histogram) else cable,
         }
 
-    def plot(self) -> Any:
-        """A Matplotlib figure of the latency."""
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure of the latency. With `path` it is saved too."""
         from niclab.traffic.plots import latency_figure
 
-        return latency_figure(self)
+        return latency_figure(self).saved(path)
 
     def __repr__(self) -> str:
         lines = [("frames", _listed(self.counts()))]

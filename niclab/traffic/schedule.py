@@ -8,8 +8,8 @@ import numpy as np
 
 from niclab.traffic.flows import Traffic
 from niclab.traffic.frames import Frames, Numbers, Times
-from niclab.traffic.template import MIN_SIZE
-from niclab.units import WIRE_OVERHEAD
+from niclab.traffic.patterns import Constant
+from niclab.units import MIN_SIZE, WIRE_OVERHEAD, wire_bits
 
 FILLER = -1  # In place of a flow's index: a frame that only takes up time.
 
@@ -59,6 +59,11 @@ def _blocks_of(flow: Traffic, index: int, stream: int, line_rate: float | None, 
     shape = flow.pattern.start(np.random.default_rng([flow.seed, 0, index]))
     indices, start = np.full(size, index, np.int16), 0.0
     turns = np.arange(0.0 if flow.paced else size, dtype=np.float64)
+    # What the rate leaves of the link, shared equally. A long frame may take more than the mean gap itself.
+    silence = 0.0
+    if rate:
+        mean_size = flow.mean_size
+        silence = 1e9 * max(0.0, rate.interval(mean_size) - wire_bits(1, mean_size) / (line_rate or math.inf))
     while frames := source.take(size):
         if not flow.paced:  # Times that only make the flows take turns.
             yield Block(frames, start + turns[: len(frames)], indices[: len(frames)])
@@ -66,9 +71,10 @@ def _blocks_of(flow: Traffic, index: int, stream: int, line_rate: float | None, 
             continue
         bits = 8e9 * wire_bytes(frames)
         wire = bits / (line_rate or math.inf)
-        even = (
-            wire if not rate else bits / rate.value if rate.in_bits else np.full(len(bits), 1e9 / rate.value)
-        )
+        if rate and isinstance(flow.pattern, Constant):
+            even = bits / rate.value if rate.in_bits else np.full(len(bits), 1e9 / rate.value)
+        else:
+            even = wire + silence
         gaps = shape(even, wire)
         # Summed within the block first, so that rounding does not grow with the length of the run.
         due = start + np.concatenate([[0.0], np.cumsum(gaps)])

@@ -11,7 +11,8 @@ from niclab.traffic.histogram import Histogram
 from niclab.traffic.schedule import Block
 from pydriver import Nic
 
-REMEMBERED = 1 << 17  # How many frames of a flow may be on their way and still be timed.
+# How many frames of a flow may be on their way and still be timed. Many flows get fewer, to save memory.
+REMEMBERED, REMEMBERED_IN_ALL = 1 << 17, 1 << 23
 PTP = bytes.fromhex("88f7 00 02")  # From the EtherType on: a Sync message of PTP version 2.
 SPACING = 64  # Fewer frames than this go between one probe's return and the next probe.
 PATIENCE, MOST_PATIENCE = 5e6, 1e9  # Nanoseconds after which a probe is taken for lost. Late ones raise it.
@@ -22,16 +23,17 @@ class SoftwareStamps:
 
     def __init__(self, clock: Clock, flows: int) -> None:
         self.histogram = Histogram(f"software timestamps on {clock.name}")
-        self._times = np.zeros((flows, REMEMBERED))
-        self._numbers = np.full((flows, REMEMBERED), -1, np.int64)
+        self._room = min(REMEMBERED, REMEMBERED_IN_ALL // flows)
+        self._times = np.zeros((flows, self._room))
+        self._numbers = np.full((flows, self._room), -1, np.int64)
 
     def sent(self, block: Block, now: float) -> None:
         numbers = block.frames.tags()[1]
-        places = block.flow, numbers % REMEMBERED
+        places = block.flow, numbers % self._room
         self._times[places], self._numbers[places] = now, numbers
 
     def arrived(self, flow: int, numbers: Numbers, now: float) -> None:
-        places = np.unique(numbers[self._numbers[flow, numbers % REMEMBERED] == numbers]) % REMEMBERED
+        places = np.unique(numbers[self._numbers[flow, numbers % self._room] == numbers]) % self._room
         self.histogram.record(now - self._times[flow, places])
         self._numbers[flow, places] = -1  # A duplicate is not timed again.
 

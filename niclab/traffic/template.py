@@ -9,9 +9,9 @@ import numpy as np
 from niclab.traffic.errors import TrafficError
 from niclab.traffic.frames import TAG, Frames, Numbers
 from niclab.traffic.layout import Checksum, Layout, Place, layers_of, name_of
+from niclab.units import MIN_SIZE
 from pydriver.pool import MAX_FRAME
 
-MIN_SIZE = 60  # Ethernet's 64, less the FCS that a card adds.
 TILE = 32  # Frames that are copied as one, since starting a copy costs more than a short frame's bytes.
 Name = str | tuple[int, int]
 

@@ -1,25 +1,29 @@
 """RFC 2544's tests of a forwarder: throughput (26.1), latency (26.2) and frame loss rate (26.3)."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from niclab.traffic.bar import Progress, progress_bar
+from niclab.progress import Progress, progress_bar
 from niclab.traffic.errors import TrafficError
 from niclab.traffic.flows import Flow
 from niclab.traffic.generator import Beside
 from niclab.traffic.histogram import Histogram
-from niclab.traffic.methods import FCS, LIMITER_RANGE, METHODS
+from niclab.traffic.methods import LIMITER_RANGE, METHODS
 from niclab.traffic.result import Result
 from niclab.traffic.tester import Tester
-from niclab.units import Rate, as_seconds, parse_rate, parse_sizes, wire_bits, with_prefix, with_time_unit
+from niclab.units import FCS, Rate, as_rate, as_seconds, parse_sizes, wire_bits, with_prefix, with_time_unit
+from pydriver.nic import BATCH
 
-VERSION = 1
+FORMAT, VERSION = "niclab-rfc2544", 1
 SIZES = (60, 124, 252, 508, 1020, 1276, 1514)  # Those of section 9.1, less the FCS.
 RFC_SECONDS = 60  # Section 24.
 FEWEST_FRAMES = 100  # A trial with fewer would say little, so the search goes no lower.
+HEADINGS: tuple[str, ...] = ("size (+FCS)", "throughput", "on the wire", "limited by")
+HEADINGS += ("median", "99 %", "samples", "loss at the top")
 FIRST_CONTACT = 3  # How often a few frames are sent before it is clear that nothing forwards them.
 
 
@@ -31,6 +35,7 @@ class Trial:
     lost: int
     kept_up: bool
     dropped_here: int
+    latest_ns: float
 
     @property
     def passed(self) -> bool:
@@ -39,7 +44,10 @@ class Trial:
     @property
     def fault(self) -> str:
         """Whose limit a failed trial met."""
-        return "the forwarder" if self.lost > self.dropped_here else "the generator"
+        # After a stall the generator catches up in a burst, which is not the load that was to be tried.
+        burst = self.latest_ns / 1e9 * self.offered_pps
+        ours = self.dropped_here + (burst if burst > BATCH else 0)
+        return "the forwarder" if self.lost > ours else "the generator"
 
 
 @dataclass
@@ -93,29 +101,31 @@ class Report:
             for each in self.sizes
         ]
         cable = {"not_measured": self.cable} if isinstance(self.cable, str) else self.cable.as_json()
-        return {"version": VERSION, **vars(self), "cable": cable, "sizes": sizes}
+        return {"format": FORMAT, "version": VERSION, **vars(self), "cable": cable, "sizes": sizes}
 
-    def plot(self) -> Any:
-        """A Matplotlib figure of the three tests."""
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure of the three tests. With `path` it is saved too."""
         from niclab.traffic.plots import rfc2544_figure
 
-        return rfc2544_figure(self)
+        return rfc2544_figure(self).saved(path)
 
     def __repr__(self) -> str:
-        rows = [
-            ("size (+FCS)", "throughput", "on the wire", "limited by", "median", "99 %", "loss at the top")
-        ]
+        rows = [HEADINGS]
         for each in self.sizes:
             timed = each.latency if each.latency and each.latency.count else None
             median, tail = (with_time_unit(timed.percentile(share)) if timed else "-" for share in (50, 99))
             top = each.loss[0]
+            # If even the lowest rate that was tried has failed, that is all that is known.
+            pps = each.throughput_pps or each.search[-1].offered_pps
+            under = "under " * (not each.throughput_pps)
             rows.append((
                 f"{each.size} ({each.size + FCS})",
-                with_prefix(each.throughput_pps, "pps"),
-                with_prefix(each.throughput_pps * wire_bits(1, each.size), "bit/s"),
+                under + with_prefix(pps, "pps"),
+                under + with_prefix(pps * wire_bits(1, each.size), "bit/s"),
                 each.limited_by,
                 median + "*" * (each.latency_kept_up is False),
                 tail,
+                f"{timed.count if timed else 0:,}",
                 f"{top.lost / max(top.sent, 1):.1%} at {with_prefix(top.achieved_pps, 'pps')}",
             ))  # fmt: skip
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -129,8 +139,12 @@ class Report:
         ]
         if any(each.limited_by == "the generator" for each in self.sizes):
             lines.append(
-                "Where the generator is the limit, it fell behind, was held back or dropped frames itself. "
+                "Where the generator is the limit, it stalled, was held back or dropped frames itself. "
                 "The forwarder may do more."
+            )
+        if any(each.latency and not each.latency.count for each in self.sizes):
+            lines.append(
+                "Where no frame was timed: an 82599 times PTP frames, which a router does not pass on."
             )
         if any(each.latency_kept_up is False for each in self.sizes):
             lines.append("* The generator did not keep up while it measured this.")
@@ -144,7 +158,7 @@ def rfc2544(
     sizes: Sequence[int] | int | str = SIZES,
     *,
     duration: float | str = 1.0,
-    max_rate: Rate | str | None = None,
+    max_rate: Rate | float | str | None = None,
     resolution: float = 0.005,
     method: str = "software",
     forwarder: Beside | None = None,
@@ -158,7 +172,7 @@ def rfc2544(
         raise TrafficError(f"the resolution is a share from 0.0001 to below 1, not {resolution}")
     listed = parse_sizes(sizes) if isinstance(sizes, str) else [sizes] if isinstance(sizes, int) else sizes
     line_rate = tester.sender.link_speed
-    top = parse_rate(max_rate, line_rate) if isinstance(max_rate, str) else max_rate
+    top = None if max_rate is None else as_rate(max_rate, line_rate)
     top = top or (Rate(line_rate, in_bits=True) if line_rate else None)
     tests = [
         _SizeTest(tester, template, size, as_seconds(duration), top, method, forwarder)
@@ -237,9 +251,8 @@ class _SizeTest:
         result = self._run(what, pps)
         if not result.kept_up and not result.lost and result.pps > 0.9 * pps:
             result = self._run(what, pps)  # A near miss is more often the host's hiccup than a limit.
-        return Trial(
-            pps, result.pps, result.sent, result.lost or 0, bool(result.kept_up), result.dropped_here
-        )
+        lost, kept_up, latest = result.lost or 0, bool(result.kept_up), result.latest_ns or 0.0
+        return Trial(pps, result.pps, result.sent, lost, kept_up, result.dropped_here, latest)
 
     def run(self, resolution: float, tell: Callable[[int, str], None]) -> SizeResult:
         self._tell = tell

@@ -5,10 +5,10 @@ import time
 import numpy as np
 import pytest
 
-from niclab.apps import Forwarder
+from niclab.apps import Forwarder, Sender, numbered_frames
 from niclab.traffic import IMIX, Flow, Gaps, Range, Tester, TrafficError
 from niclab.traffic.arrivals import Arrivals
-from pydriver import Batch, UnsupportedError
+from pydriver import UnsupportedError
 
 
 @pytest.mark.parametrize("driver", ["python", "cython"])
@@ -81,14 +81,11 @@ def test_a_flow_that_ends_needs_no_count(lab):
     assert Tester(lab, receive=None).run(Flow(pattern=Gaps(iter([1e-3] * 4)))).counts() == {"sent": 5}
 
 
-def test_a_source_fills_batches_without_skipping_a_frame(lab):
-    flow, batch, seen = Flow(size=IMIX), Batch(lab.pool, 100), []
-    source = flow.source()
-    for _ in range(22):
-        assert (source.fill(batch, 30), source.fill(batch), source.fill(batch)) == (30, 70, 0)
-        seen += list(batch)
-        batch.free()
-    assert seen == flow.frames(2200)
+def test_strangers_frames_do_not_keep_a_run_waiting_for_a_lost_one(lab):
+    tester, stranger = Tester(lab, "a0", "b1"), lab.open("b0")
+    with Sender(stranger, numbered_frames(), rate="200pps").start(duration=30) as chatter:
+        result = tester.run(Flow(), count=3)
+        assert chatter.running and result.lost == 3 and result.received > 0
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,10 @@ from scapy.layers.l2 import Ether
 from scapy.utils import rdpcap
 
 from niclab.captures import CaptureWriter
-from niclab.traffic import Flow, TrafficError
-from niclab.traffic.scripts import flows_of, parse_vary
+from niclab.cli.generate import _flows_of
+from niclab.traffic import Flow
+from niclab.traffic.typed import parse_vary
+from pydriver import SetupError
 
 QUICK = ("--size", "60", "--duration", "200ms", "--rate", "1kpps", "--resolution", "30")
 
@@ -72,12 +74,19 @@ def test_values_as_they_are_typed(text, values):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("flow = 1", "must set `flows`"), ("\nflows = [", "line 2"), ("f\0l\0", "UTF-8")]
+    ("text", "message"),
+    [
+        ("flow = 1", "must set `flows`"),
+        ("\nflows = [", "line 2"),
+        ("f\0l\0", "UTF-8"),
+        ("\n\nflows = [Flow()]", "line 3: NameError"),
+    ],
 )
-def test_a_bad_script_is_named(tmp_path, text, message):
+def test_a_bad_script_is_named(tmp_path, monkeypatch, text, message):
+    monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "bad.py").write_text(text)
-    with pytest.raises(TrafficError, match=f"bad.py.*{message}"):
-        flows_of(tmp_path / "bad.py")
+    with pytest.raises(SetupError, match=f"bad.py.*{message}"):
+        _flows_of(tmp_path / "bad.py")
 
 
 @pytest.mark.parametrize(
@@ -86,6 +95,7 @@ def test_a_bad_script_is_named(tmp_path, text, message):
         ("generate --rate 10M", "frames or bits"),
         ("generate --rate 1kpps --method hardware", "has no rate limiter"),
         ("generate --script a.py --rate 1kpps", "leave out --rate"),
+        ("pktgen --size imix", "generate --size"),
         ("rfc2544 --plot out.txt", ".png, .svg or .pdf"),
         ("rfc2544 --size 60", "nothing that a0 sends comes back on b1"),
         ("rfc2544 --command 'sh -c \"echo no such card; exit 3\"'", "ended with status 3\nno such card"),

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import niclab
 from niclab.captures import CaptureWriter
 from niclab.model82599 import WireFrame
 from niclab.traffic import IMIX, Capture, Departures, Flow, Tester, TimedForwarder, TrafficError, rfc2544
+from niclab.traffic.throughput import Trial
 
 LINE, SHORTEST_FRAME, CABLE = 1e10, 67.2, 320
 
@@ -194,6 +196,22 @@ def test_rfc2544_finds_a_known_limit_to_one_percent(lab):
             max(0, 1 - forwarder.limit / trial.offered_pps), abs=0.01
         )
     assert size.latency.median > 21e3 and shares == sorted(shares) and shares[-1] == 1
+
+
+def test_frames_that_wait_for_a_slow_forwarder_are_not_lost(lab):
+    tester, forwarder = forwarded(lab, per_frame=0, per_round="20ms")
+    assert tester.run(Flow(rate="1Mpps"), count=8, forwarder=forwarder).lost == 0
+
+
+def test_a_burst_after_the_generators_stall_is_not_blamed_on_the_forwarder():
+    trial = Trial(1e5, 1e5, sent=100_000, lost=400, kept_up=True, dropped_here=0, latest_ns=0.1e6)
+    assert (trial.fault, replace(trial, latest_ns=10e6).fault) == ("the forwarder", "the generator")
+
+
+def test_a_throughput_below_the_lowest_trial_is_not_called_zero(lab):
+    tester, forwarder = forwarded(lab, ring_size=16, per_frame=0, per_round="5ms")
+    report = rfc2544(tester, 60, duration="1ms", max_rate=150_000, forwarder=forwarder)
+    assert "under 100.00 kpps" in str(report) and report.as_json()["format"] == "niclab-rfc2544"
 
 
 def test_rfc2544_keeps_the_sizes_that_were_done_when_it_is_interrupted(lab):

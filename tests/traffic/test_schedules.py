@@ -38,6 +38,17 @@ def test_bursts_are_back_to_back_and_keep_the_mean_rate(size):
     assert gaps == pytest.approx(([67.2] * 4 + [5000 - 4 * 67.2]) * 4)
 
 
+@pytest.mark.parametrize("rate", ["3Mpps", "90%"])
+@pytest.mark.parametrize("pattern", ["poisson", "bursts:2"])
+def test_frames_of_mixed_sizes_never_overlap(rate, pattern):
+    flow, count = Flow(size=IMIX, rate=rate, pattern=pattern), 12_000
+    gaps = np.diff(times(flow, size=1000, count=count + 1))
+    silences = gaps - 0.8 * (np.resize(IMIX, count) + 24)
+    assert silences.min() > -1e-3
+    assert gaps.mean() == pytest.approx(1e9 * flow.rate_on(LINE).interval(flow.mean_size), rel=0.005)
+    assert silences.std() == pytest.approx(silences.mean(), rel=0.05)  # as for an exponential, or 0 and 2
+
+
 def test_listed_gaps_repeat_and_an_iterator_ends_the_flow():
     assert times(Flow(pattern="gaps:1us,3us"), duration=9000) == pytest.approx([0, 1000, 4000, 5000, 8000])
     for count in (6, 7, 8):

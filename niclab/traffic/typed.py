@@ -1,29 +1,10 @@
-"""Flows as the command line gives them: in a script, or as a template and fields in a few words."""
+"""A template and its varied fields, as they are typed on the command line."""
 
-import runpy
-from pathlib import Path
 from typing import Any
 
 from niclab.traffic.errors import TrafficError
-from niclab.traffic.flows import Traffic
 from niclab.traffic.values import Random, Range, Values, as_number
 from pydriver.nic import mac_bytes
-
-
-def flows_of(script: Path) -> list[Traffic]:
-    """Run a Python file, and return its `flows`."""
-    if b"\0" in script.read_bytes():
-        raise TrafficError(f"{script} is not Python text: save it as UTF-8. For a capture, use --replay")
-    try:
-        flows = runpy.run_path(str(script), run_name="__niclab__").get("flows")
-    except SyntaxError as error:
-        raise TrafficError(f"{script}, line {error.lineno}: {error.msg}") from None
-    flows = list(flows) if isinstance(flows, list | tuple) else [flows]
-    if not flows or not all(isinstance(flow, Traffic) for flow in flows):
-        raise TrafficError(
-            f'{script} must set `flows` to a list of flows, as in flows = [Flow(rate="1kpps")]'
-        )
-    return flows
 
 
 def parse_template(text: str) -> Any:
