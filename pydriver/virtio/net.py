@@ -159,13 +159,13 @@ class VirtioNet(Nic):
         count = min(len(packets), len(self.tx.free) // self.pieces_per_packet)
         if count == 0:
             return 0
-        stats = self.stats
+        tx, pool, stats, header_size = self.tx, self.pool, self.stats, self.header_size
         try:
             for packet in packets[:count]:
-                buffer, length = self.pool.hand_to_card(packet)
+                buffer, length = pool.hand_to_card(packet)
                 # We use no offloads, so the header is all zeros (5.1.6.2). A forwarded frame has an old one.
-                buffer.clear_headroom(self.header_size)
-                self.tx.offer(buffer, self._pieces(buffer, length, 0))
+                buffer.clear_headroom(header_size)
+                tx.offer(buffer, self._pieces(buffer, length, 0))
                 stats.tx_packets += 1
                 stats.tx_bytes += length
         finally:  # even if one packet was not the caller's to send, those before it are now the card's
@@ -184,10 +184,10 @@ class VirtioNet(Nic):
 
     def _pieces(self, buffer: Buffer, length: int, flags: int) -> list[Piece]:
         """Header and frame as the device is to see them. The header lies just before the frame."""
-        header = buffer.address - self.header_size
+        frame, header_size = buffer.address, self.header_size
         if self.pieces_per_packet == 1:
-            return [(header, self.header_size + length, flags)]
-        return [(header, self.header_size, flags), (buffer.address, length, flags)]
+            return [(frame - header_size, header_size + length, flags)]
+        return [(frame - header_size, header_size, flags), (frame, length, flags)]
 
     def _notify(self, queue: Virtqueue[Any]) -> None:
         if queue.notify_if_wanted():
