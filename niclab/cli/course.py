@@ -89,8 +89,10 @@ def submit(
     files = handin.read_answer(answers.find_answer(info, language))
     path = handin.pack(info, language, files, students, folder)  # first, for the due date does not wait
     print(f"{info.name} (version {handin.lab_version(info)}) in {language}, from {', '.join(students)}")
-    for name, data in files.items():
-        print(f"  {name}  {len(data.splitlines())} lines")
+    for piece in handin.pieces_of(info):
+        data = files[name := piece.file_name(language)]
+        untouched = ", the starter as you got it. Have you saved?" * handin.is_starter(data, piece, language)
+        print(f"  {name}  {len(data.splitlines())} lines{untouched}")
     try:
         result = grader.grade(info.name, lang=language)
         print(f"\n{result.headline}\nThat score is provisional: your instructor grades with other seeds.")

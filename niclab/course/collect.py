@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import hashlib
 import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
 
 from niclab import workspace
-from niclab.course import archives, owners
+from niclab.course import archives, edition, owners
 from niclab.course.archives import ARCHIVE, Entry, Parts, RefusedError
 from niclab.course.coursefile import HANDINS, Course, Ruling
 from niclab.course.handin import MANIFEST, Manifest, is_starter, lab_version, pieces_of
@@ -26,7 +27,9 @@ from niclab.grading.source import MAX_SIZE, decode_source
 from pydriver.errors import FormatError, SetupError
 
 SOURCE = re.compile(r"(?i)\.(py|pyx|c|txt)$|^[^.]*$")
-NOT_ANSWERS = {"earlier", "pydriver", "cdriver", "site-packages"}  # folders that come with a whole clone
+NOT_ANSWERS = {"earlier", "site-packages"}  # folders that come along with a student's own
+# In a clone of the kit these are not the student's, though the 82599 model has a transmit.c too.
+KITS_OWN = {*edition.SHIPPED, edition.FILE_NAME, "CONTRIBUTING.md", "solutions", "tests"} - {"labs"}
 DEFINITION = {"c": r"(?m)^\w[\w *]*?(\w+)\([^;{]*\{", "python": r"(?m)^[ \t]*(?:def|class) (?!__)(\w+)"}
 MAX_ATTEMPTS = 20  # in one hand-in
 
@@ -69,6 +72,7 @@ class _File:
     data: bytes  # empty for one that cannot be an answer
     seen: datetime
     refused: str = ""
+    untouched: bool = False  # it is as the student's edition had it, which may be older than ours
 
     @property
     def name(self) -> str:
@@ -169,7 +173,7 @@ class _Collector:
 
     def add(self, entry: Entry) -> None:
         def read(each: Entry) -> _File:
-            wanted = SOURCE.search(each.name) or each.name.endswith(MANIFEST)
+            wanted = SOURCE.search(each.name) or each.name.endswith((MANIFEST, edition.FILE_NAME))
             data = each.read(MAX_SIZE) if wanted else b""
             return _File(each.parts, self._contents.setdefault(data, data), each.seen)
 
@@ -224,6 +228,7 @@ class _Collector:
         return bool(self._lab_named(part)) and not ARCHIVE.search(part)
 
     def finish(self) -> Collection:
+        self._files = list(_without_kits(self._files))
         for (outside, label), files in self._handins().items():
             ruled = [each.lab for each in self._rulings(files[0].parts) if each.lab]
             lab = next(filter(None, [*ruled, self._only, *map(self._lab_named, reversed(outside))]), "")
@@ -368,6 +373,23 @@ class _Collector:
         )
 
 
+def _without_kits(files: list[_File]) -> Iterator[_File]:
+    """Of a whole clone of the kit, as GitHub Classroom has them, only what the student may have written."""
+    by_path = {file.parts: file for file in files}
+    handed_out = {}  # the checksums of each clone's files, by its folder
+    for root in (parts[:-1] for parts in by_path if parts[-1] == "Vagrantfile"):
+        if (*root, "lab") in by_path:
+            listing = by_path.get((*root, edition.FILE_NAME))
+            handed_out[root] = set(re.findall(rb"[0-9a-f]{64}", listing.data if listing else b""))
+    for file in files:
+        depth = next((n for n in range(len(file.parts)) if file.parts[:n] in handed_out), None)
+        if depth is None:
+            yield file
+        elif file.parts[depth] not in KITS_OWN:
+            checksum = hashlib.sha256(file.data).hexdigest().encode()
+            yield replace(file, untouched=checksum in handed_out[file.parts[:depth]])
+
+
 def one_student(roster: Roster | None, text: str, where: str) -> Student:
     """The student that the course file means. A slip there must not pass for no entry at all."""
     found = owners.with_id(roster, text)
@@ -405,4 +427,4 @@ def _is_stray(file: _File) -> bool:
 
 def _is_starter(found: _Found) -> bool:
     [file] = found.files.values()
-    return is_starter(file.data, found.lab, found.language)
+    return file.untouched or is_starter(file.data, found.lab, found.language)

@@ -32,7 +32,7 @@ class Status(StrEnum):
     OVERRIDDEN = "overridden"
     MISSING = "missing"  # a zero
     EXCUSED = "excused"  # left out of the total
-    OPEN = "not due"  # nothing has come, and there is still time
+    OPEN = "not yet in"  # nothing has come, and there is still time
     HELD = "held"  # waits for the instructor
 
 

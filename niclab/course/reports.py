@@ -20,7 +20,8 @@ from niclab.grading.source import decode_source
 TOP_MISTAKES = 8
 HOW_TO_REPLAY = (
     "Each `replay` command repeats a step that lost points, and stops in your code. Run it in this folder,\n"
-    "which holds your files as they were graded, or in your own to try a fix."
+    "which holds your files as they were graded, or in your own to try a fix. For that, copy any file that\n"
+    "--tests names. Outside JupyterLab and the VM, write the path of your kit's ./lab for `niclab`."
 )
 
 

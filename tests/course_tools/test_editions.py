@@ -12,12 +12,14 @@ import nbformat
 import pytest
 import yaml
 from commands import error_of, run
-from handins import HEAD, PARTLY, RIGHT, lay, need
+from handins import HEAD, PARTLY, RIGHT, course_in, lay, need
 
 from niclab import resources
 from niclab.authoring import checks
 from niclab.authoring.starters import hidden_lines
 from niclab.course import classroom, coursefile, edition
+from niclab.course.collect import collect
+from niclab.course.roster import read_roster
 from niclab.course.update import update_kit
 from niclab.grading import catalogue
 from pydriver.errors import SetupError
@@ -123,6 +125,22 @@ def test_a_classroom_repository_keeps_work_and_updates_without_a_shared_history(
         mine / classroom.WORKFLOW
     ).exists()
     assert (mine / "work" / STARTER).read_bytes() == PARTLY
+
+
+def test_of_whole_clones_only_the_students_own_work_is_graded(kit, tmp_path):
+    append(kit / STARTER, "# an older starter\n")
+    hand_out(tmp_path / "edition", "5", for_classroom=True)
+    (kit / STARTER).write_bytes((KIT / STARTER).read_bytes())
+    course = coursefile.load(course_in(tmp_path, {}))
+    for student, answer in (("zoe", PARTLY), ("wei", (tmp_path / "edition" / STARTER).read_bytes())):
+        git(tmp_path, "clone", "edition", clone := tmp_path / f"handins/5/drivers-{student}")
+        lay(clone, {f"work/{STARTER}": answer, "solutions/05-transmit/transmit.py": RIGHT})
+    found = collect(tmp_path / "handins", course, read_roster(course.roster), lambda path: False)
+    assert not found.problems
+    assert [each.path for each in found.attempts] == [
+        f"5/drivers-wei/{STARTER}",
+        f"5/drivers-zoe/work/{STARTER}",
+    ]
 
 
 @pytest.mark.slow

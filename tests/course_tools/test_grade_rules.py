@@ -172,7 +172,7 @@ def test_a_hand_in_that_has_gone_since_the_last_run_is_no_zero(run, tmp_path):
 
 def test_neither_a_fault_nor_a_refusal_nor_time_that_is_left_is_a_zero(run):
     book = run({"a.zip": at("01 12:00", 99), f"{WEI}.zip": b"PK"}, DUE.replace("2020", "2999"))
-    assert [shown(book, each) for each in (ZOE, WEI, OMAR)] == ["held", "held", "not due"]
+    assert [shown(book, each) for each in (ZOE, WEI, OMAR)] == ["held", "held", "not yet in"]
     assert set(book.totals.values()) == {None}
 
 

@@ -59,8 +59,9 @@ def test_submit_takes_a_name_and_names_the_file_even_if_the_score_is_not_waited_
     monkeypatch.chdir(work)
     monkeypatch.setattr(grader, "grade", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
-        submit("5", [f"Zoë  Müller, {WEI}"])
-    assert capsys.readouterr().out.endswith("_1.zip\n") and handin.last_students(work) == ("Zoë Müller", WEI)
+        submit("6", [f"Zoë  Müller, {WEI}"])
+    assert re.search(r"Have you saved(.|\n)*_1.zip\n$", capsys.readouterr().out)
+    assert handin.last_students(work) == ("Zoë Müller", WEI)
 
 
 def test_in_the_vm_the_path_is_the_hosts(work, monkeypatch):
