@@ -41,6 +41,7 @@ def examine(passthrough: Sequence[str] = ()) -> Iterator[Finding]:
         yield check_embedded()
     yield check_compiler()
     yield check_debugger()
+    yield from check_programs()
     try:
         ports = platforms.machine_ports()
     except (DriverError, OSError) as error:
@@ -120,6 +121,19 @@ def check_debugger() -> Finding:
     if version := _version_of(name):
         return Finding("C debugger", "ok", version)
     return Finding("C debugger", "note", f"no {name}, which stepping through C needs", fix)
+
+
+def check_programs() -> Iterator[Finding]:
+    for name, command, user in [
+        ("git", "git", "`niclab update` and `handout` need"),
+        ("valgrind", "valgrind", "`niclab measure cost` needs"),
+        ("bubblewrap", "bwrap", "an instructor's `niclab gradebook` needs"),
+    ]:
+        if version := _version_of(command):
+            yield Finding(name, "ok", version)
+        else:
+            fix = f"Install {name}." if name == "git" or sys.platform == "linux" else "Use the VM for that."
+            yield Finding(name, "note", f"not found, and {user} it", fix)
 
 
 # A machine that could run the VM. The Vagrantfile makes its own, closer checks.

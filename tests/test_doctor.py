@@ -51,6 +51,14 @@ def test_every_finding_comes_with_its_fix(tmp_path):
         assert line.startswith(("note", "problem")) == ("Fix: " in following)
 
 
+def test_a_program_that_only_some_commands_need_is_a_note(tmp_path, monkeypatch):
+    (tmp_path / "git").write_text("#!/bin/sh\necho git version 9\n")
+    (tmp_path / "git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    found = {finding.topic: finding.status for finding in doctor.check_programs()}
+    assert found == {"git": "ok", "valgrind": "note", "bubblewrap": "note"}
+
+
 def test_an_old_qemu_that_cannot_run_the_lab(tmp_path, monkeypatch):
     qemu = tmp_path / "qemu"
     qemu.write_text(

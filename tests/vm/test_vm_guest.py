@@ -27,7 +27,8 @@ def test_four_modern_ports_each_alone_in_a_pass_through_iommu_group(vm):
 
 def test_the_system_is_healthy_and_has_its_tools(vm):
     assert vm.run("systemctl --failed --no-legend").stdout == ""
-    vm.run("type cc gdb pkg-config qemu-system-x86_64 ethtool dpdk-testpmd; grep -q sse4_2 /proc/cpuinfo")
+    vm.run("type cc gdb git pkg-config qemu-system-x86_64 valgrind bwrap ethtool dpdk-testpmd")
+    vm.run("grep -q sse4_2 /proc/cpuinfo")
     assert "pagesize=2M" in vm.run("findmnt /dev/hugepages").stdout
     assert int(vm.run("df -BG --output=size / | tail -1").stdout.strip(" G\n")) >= 19
     assert vm.run("cloud-id", root=True, check=False).stdout.strip() in ("nocloud", "disabled")
