@@ -31,6 +31,7 @@ class Machine:
             folder.mkdir()
         for name in ["lab", "requirements.lock", "pyproject.toml"]:
             shutil.copy(checkout / name, self.kit)
+        (self.kit / "tests").mkdir()
         for name in BASICS.split():
             if found := shutil.which(name):
                 (self.bin / name).symlink_to(found)
@@ -163,8 +164,19 @@ def test_two_at_once_set_up_once(machine):
 
 def test_the_environment_can_live_elsewhere_but_not_among_other_files(machine, tmp_path):
     assert machine.run(NICLAB_VENV=tmp_path / "elsewhere").returncode == 0
-    assert sorted(os.listdir(machine.kit)) == ["lab", "pyproject.toml", "requirements.lock"]
+    assert sorted(os.listdir(machine.kit)) == ["lab", "pyproject.toml", "requirements.lock", "tests"]
     assert "holds other files" in machine.run(NICLAB_VENV=tmp_path).stderr
+
+
+def test_the_environment_avoids_a_path_with_an_apostrophe(machine, tmp_path):
+    machine.kit = machine.kit.rename(tmp_path / "zoë's kit")
+    assert machine.run().returncode == 0 and list(tmp_path.glob(".cache/niclab/venv-*/niclab-ready"))
+    assert "Set NICLAB_VENV" in machine.run(HOME=tmp_path / "o'neil").stderr
+
+
+def test_an_edition_without_tests_says_so(machine):
+    (machine.kit / "tests").rmdir()
+    assert "has no tests" in machine.run("test").stderr
 
 
 def test_git_bash_is_pointed_to_wsl(machine):
