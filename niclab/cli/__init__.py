@@ -1,7 +1,8 @@
 """The `niclab` command.
 
-Each module here holds one group of commands. Every run imports them all, so whatever is slow to import
-is imported inside the command that needs it. Shared options are in `options`, printing in `output`.
+A module with `commands` holds a few related ones. Every run imports them all, so whatever is slow to import
+is imported inside the command that needs it. Shared options are in `options`, printing in `output`,
+and the layout of the help in `usage`.
 """
 
 import io
@@ -14,7 +15,6 @@ import typer
 from niclab.cli import (
     assembled,
     binding,
-    course,
     debug,
     diagnose,
     generate,
@@ -27,11 +27,16 @@ from niclab.cli import (
     selftest,
     teaching,
     traffic,
+    usage,
+    workspace,
 )
 from pydriver.errors import DriverError
 
 app = typer.Typer(
+    cls=usage.Overview,
     help="A lab kit that teaches how a network card is driven.",
+    epilog="`niclab COMMAND --help` lists a command's options. In a clone, type `./lab` for `niclab`; "
+    "there `./lab` alone opens JupyterLab, `./lab test` runs the tests and `./lab python` runs Python.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -48,13 +53,14 @@ for group in (
     selftest,
     diagnose,
     debug,
-    course,
+    workspace,
     labs,
     assembled,
     teaching,
     binding,
 ):
     app.add_typer(group.commands)
+usage.lay_out(app)
 
 
 def _print_version(asked: bool) -> None:

@@ -71,9 +71,10 @@ def debug(
     tests: labs.Tests = None,
     from_start: Annotated[bool, typer.Option("--from-start", help="Stop in each of a step's calls.")] = False,
 ) -> None:
-    """Open a debugger at the start of the C driver's rx_batch or tx_batch, with a packet waiting.
+    """Open a debugger in your answer to a lab, or in the C driver.
 
-    Given a lab, replay one of its steps with the limits off, stopped in your code in the call that fails.
+    Given a lab, it replays one of its steps with the limits off, stopped in your code in the call that fails.
+    Given rx or tx, it stops at the start of the C driver's rx_batch or tx_batch, with a packet waiting.
     """
     from niclab.cdriver import debugger, process, scenes
 

@@ -15,7 +15,7 @@ from handins import LAB, PARTLY, RIGHT, course_in, lay, need, packed, table, zip
 from namespaces import run_apart
 
 from niclab import platforms, workspace
-from niclab.cli.course import submit
+from niclab.cli.workspace import submit
 from niclab.course import batch, coursefile, gradebook, handin
 from niclab.grading import grader
 from pydriver.deadline import wait_until

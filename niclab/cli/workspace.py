@@ -111,7 +111,7 @@ def jupyter(
         list[str] | None, typer.Argument(metavar="-- ARGS", help="More arguments for JupyterLab.")
     ] = None,
 ) -> None:
-    """Run `init`, then open JupyterLab on the folder."""
+    """Open JupyterLab on your own copies of the notebooks and labs. It runs `init` first."""
     from niclab.jupyter import launch
 
     init(folder)
