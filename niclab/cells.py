@@ -11,6 +11,8 @@ from Cython.Build.IpythonMagic import CythonMagics
 import pydriver
 from pydriver import SetupError
 
+__all__ = ["compile_cell"]
+
 _ROOT = Path(pydriver.__file__).parents[1]
 
 
