@@ -17,7 +17,6 @@ from pydriver.platforms.sysfs import SysfsPlatform
 from pydriver.platforms.vfio import VfioPlatform
 
 PLATFORMS = ("embedded", "sysfs", "vfio")
-INTEL = 0x8086
 PORTS_FILE = Path("/etc/niclab/ports")  # the VM writes it at each boot
 
 
@@ -27,13 +26,15 @@ def machine_ports() -> dict[str, Port]:
 
 
 def _is(port: Port, nic: str) -> bool:
+    from pydriver.ixgbe import family  # here, because most commands never need its import time
+
     function = PciFunction(port)
     if function.id == (virtio.VENDOR, virtio.TRANSITIONAL_ID):
         # The modern interface is in a memory BAR after those of the legacy one and of MSI-X.
         return nic == "virtio-legacy" or (nic == "virtio" and max(function.bars()) > 1)
     if function.id[0] == virtio.VENDOR:
         return nic == "virtio"
-    return nic == MODEL and function.id[0] == INTEL  # opening the card checks which of Intel's it is
+    return nic == MODEL and function.id in family.IDS
 
 
 def _has_vfio(port: Port) -> bool:

@@ -22,9 +22,11 @@ class Tree:
     def __init__(self, root):
         self.root, self.devices = root, root / "devices"
 
-    def card(self, address=PORT.address, model=0x1041, driver="virtio-pci", flags=0x1002, group=7):
+    def card(
+        self, address=PORT.address, model=0x1041, driver="virtio-pci", flags=0x1002, group=7, maker=0x1AF4
+    ):
         path = self.devices / address
-        files = {"vendor": "0x1af4", "device": hex(model), "config": "", "enable": "0"}
+        files = {"vendor": hex(maker), "device": hex(model), "config": "", "enable": "0"}
         files["resource"] = "0x0 0x0 0x0\n0x1000 0x1fff 0x200\n0x0 0x0 0x0\n0x0 0x0 0x0\n0x4000 0x7fff 0x200"
         if flags is not None:
             files["virtio9/net/madeup0/flags"] = hex(flags)
@@ -99,6 +101,8 @@ def test_where_vfio_cannot_work_the_error_says_why(tree, card, reason):
         (0, {"driver": "vfio-pci"}, {}, "sysfs"),
         (0, {}, {"private": True}, "embedded"),
         (0, {}, {"nic": "virtio-legacy"}, "embedded"),
+        (0, {"maker": 0x8086, "model": 0x10FB}, {"nic": "82599"}, "sysfs"),
+        (0, {"maker": 0x8086, "model": 0x100E}, {"nic": "82599"}, "embedded"),  # an e1000
         (0, {"group": None}, {"interrupts": True}, "embedded"),
         (0, {"model": 0x1000}, {"interrupts": True}, "embedded"),
         (1000, {"driver": "vfio-pci"}, {}, "vfio"),
