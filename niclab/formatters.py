@@ -7,7 +7,7 @@ SHOWN = [
     "pydriver.declarations.Struct",
     "pydriver.declarations.Value",
     "pydriver.device.Device",
-    "pydriver.diagnosis.findings.Diagnosis",
+    "pydriver.findings.Diagnosis",
     "pydriver.ixgbe.rings.Ring",
     "pydriver.nic.Nic",
     "pydriver.pool.Packet",

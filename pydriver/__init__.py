@@ -6,7 +6,6 @@ What this module, `pydriver.virtio` and `pydriver.ixgbe` list in `__all__` is pu
 from pydriver.batch import Batch
 from pydriver.deadline import wait_until
 from pydriver.device import Device
-from pydriver.diagnosis import Diagnosis, Finding
 from pydriver.errors import (
     AccessError,
     ClosedError,
@@ -23,6 +22,7 @@ from pydriver.errors import (
     UnsupportedError,
 )
 from pydriver.extras import Counters, Details, Extra, Mark
+from pydriver.findings import Diagnosis, Finding
 from pydriver.interrupts import Idler
 from pydriver.iommu import Fault
 from pydriver.nic import Nic

@@ -6,8 +6,6 @@ declarations. Nothing here touches a device: `registers.py` does that.
 
 from __future__ import annotations
 
-import copy
-import difflib
 import enum
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -40,6 +38,8 @@ class Access(enum.Enum):
 
 def no_such(what: str, name: str, known: Iterable[str]) -> AttributeError:
     """The error for a misspelt name, with the nearest right one."""
+    import difflib  # here, because only a mistake needs its import time
+
     by_lower_case = {each.lower(): each for each in known}
     near = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     hint = f"did you mean {by_lower_case[near[0]]}?" if near else "press Tab to list them"
@@ -122,7 +122,8 @@ class Register:
         """The registers that this declaration stands for: those of an array, or just itself."""
         elements = []
         for index in range(self.count):
-            element = copy.copy(self)
+            element = object.__new__(Register)  # the copy module is several times slower
+            vars(element).update(vars(self))
             element.name, element.index = f"{self.name}[{index}]", index
             element.offset += index * (self.stride or self.width)
             elements.append(element)

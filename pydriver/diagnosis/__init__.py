@@ -10,9 +10,9 @@ import time
 from typing import TYPE_CHECKING
 
 from pydriver.diagnosis import bring_up, bus, contents, flow, ixgbe_rules, placement
-from pydriver.diagnosis.findings import Diagnosis, Finding
 from pydriver.diagnosis.snapshot import Snapshot
 from pydriver.diagnosis.survey import take_snapshot
+from pydriver.findings import Diagnosis, Finding
 
 if TYPE_CHECKING:
     from pydriver.device import Device

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from pydriver.diagnosis.bus import describe
-from pydriver.diagnosis.findings import Finding, counted, virtio_spec
 from pydriver.diagnosis.snapshot import Snapshot, Virtio
+from pydriver.findings import Finding, counted, virtio_spec
 from pydriver.virtio.registers import Feature, Status
 
 DRIVERS_BITS = Status.ACKNOWLEDGE | Status.DRIVER | Status.FEATURES_OK | Status.DRIVER_OK

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pydriver.diagnosis.findings import Finding
 from pydriver.diagnosis.snapshot import Snapshot
+from pydriver.findings import Finding
 from pydriver.iommu import Fault
 from pydriver.pci import Command
 

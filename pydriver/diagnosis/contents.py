@@ -7,8 +7,8 @@ from itertools import islice, pairwise
 
 from pydriver.diagnosis.addresses import bad_address
 from pydriver.diagnosis.chains import buffers, follow, last_returned, pending_slots, returned_slots, slots
-from pydriver.diagnosis.findings import Finding, counted, virtio_spec
 from pydriver.diagnosis.snapshot import Piece, Queue, Rings, Snapshot, Virtio
+from pydriver.findings import Finding, counted, virtio_spec
 from pydriver.pool import MIN_FRAME
 from pydriver.virtio.registers import Feature
 from pydriver.virtio.rings import DescriptorFlags

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import islice
 
 from pydriver.diagnosis.chains import buffers, follow, in_order, pending_slots, returned_slots
-from pydriver.diagnosis.findings import Finding, counted, virtio_spec
 from pydriver.diagnosis.snapshot import Queue, Rings, Snapshot, Virtio
+from pydriver.findings import Finding, counted, virtio_spec
 from pydriver.pci import Command
 from pydriver.virtio.queue import INDEX_MASK
 from pydriver.virtio.registers import NO_VECTOR, Feature, Status

@@ -6,9 +6,9 @@ from itertools import islice
 
 from pydriver.diagnosis import bus
 from pydriver.diagnosis.addresses import bad_address
-from pydriver.diagnosis.findings import Finding, counted
 from pydriver.diagnosis.ixgbe_state import IxgbeState, Ring
 from pydriver.diagnosis.snapshot import Snapshot
+from pydriver.findings import Finding, counted
 from pydriver.ixgbe.registers import datasheet
 from pydriver.ixgbe.rings import DESCRIPTOR_SIZE, MAX_RING_SIZE, RING_ALIGN, RxStatus, TxCommand
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import combinations, islice
 
 from pydriver.diagnosis.addresses import bad_address
-from pydriver.diagnosis.findings import Finding, virtio_spec
 from pydriver.diagnosis.snapshot import Queue, Snapshot, Virtio
 from pydriver.diagnosis.survey import ring_parts
+from pydriver.findings import Finding, virtio_spec
 from pydriver.virtio.registers import Status
 
 REGISTERS = {"desc": "queue_desc", "avail": "queue_driver", "used": "queue_device"}

@@ -221,3 +221,10 @@ def test_odd_paths_and_locales(tmp_path):
     }
     subprocess.run([sys.executable, program], cwd=folder, env=os.environ | odd, check=True)
     assert [each.name for each in folder.iterdir()] == ["json.py"]
+
+
+def test_it_starts_without_importing_the_diagnosis_or_the_82599_driver():
+    """Every command, lab and grading step pays for what `import niclab` brings along."""
+    script = "import sys, niclab.labd.server; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
+    assert "pydriver" in modules and not {"pydriver.diagnosis", "pydriver.ixgbe"} & set(modules)

@@ -1,4 +1,4 @@
-"""What a diagnosis consists of."""
+"""What a diagnosis consists of. The rules, in `diagnosis/`, are slow to import and load on first use."""
 
 from __future__ import annotations
 
