@@ -166,6 +166,7 @@ def test_a_full_disk_is_a_message():
         ("pktgen --batch 0", "--batch"),
         ("pktgen --nic e1000", "not one of virtio"),
         ("capture -w no/such/folder.pcap", "cannot write"),
+        ("pktgen --trace no/such/folder.trace", "a folder that exists"),
         ("fwd a0 a1 --capture out.pcap", "fwd itself uses a0"),
     ],
 )

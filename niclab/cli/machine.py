@@ -7,6 +7,7 @@ import typer
 
 import niclab
 from niclab.cli import options, output
+from niclab.platforms import PORTS_FILE
 
 commands = typer.Typer()
 
@@ -19,6 +20,9 @@ def ports(nic: options.Nic = None, platform: options.Platform = None, as_json: o
     if as_json:
         entries = [asdict(port) | {"holder": holder and asdict(holder)} for port, holder in rows]
         output.print_json({"platform": lab.platform.name, "ports": entries})
+        return
+    if not rows:
+        output.say(f"ports: this machine has none. List its cards in {PORTS_FILE}, or leave out --platform.")
         return
     output.print_table(
         ["port", "platform", "PCI address", "cable to", "held by"],

@@ -42,12 +42,6 @@ Driver = Annotated[
     str, choice("--driver", ("python", "cython", "c"), "The language of the driver and the app.")
 ]
 InProcessDriver = Annotated[str, choice("--driver", ("python", "cython"), "The language of the driver.")]
-TraceFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--trace", metavar="FILE", readable=False, help="Record the driver's accesses to its cards."
-    ),
-]
 Mode = Annotated[str, choice("--mode", get_args(nic.Mode), "How to wait for frames.")]
 Count = Annotated[int | None, _option("--count", "N", units.parse_count, "Stop after N frames, such as 1M.")]
 Duration = Annotated[
@@ -105,3 +99,13 @@ Plot = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+TraceFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--trace",
+        metavar="FILE",
+        callback=writable,
+        readable=False,
+        help="Record the driver's accesses to its cards.",
+    ),
+]

@@ -9,7 +9,7 @@ from bench import PATIENCE, frames
 import niclab
 from pydriver import FormatError, Trace, primitives, recorder
 
-VERSION_1 = Path(__file__).with_name("version-1.trace")  # never change it: saved traces must keep loading
+VERSION_1 = Path(__file__).parents[1] / "formats/version-1/send.trace"
 HEADER = '{"format": "niclab-trace", "version": 1}\n'
 STEPS = [
     "a0 write device_feature_select <- 0x00000001",

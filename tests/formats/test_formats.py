@@ -1,0 +1,108 @@
+"""Each stored format of docs/formats.md, against a sample of its first version. Never edit a sample."""
+
+import json
+import os
+import re
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from commands import result_of
+
+import niclab
+from niclab import config, workspace
+from niclab.conformance import Result, make_report
+from niclab.course import book, coursefile, edition
+from niclab.course.handin import Manifest
+from niclab.grading import catalogue, results
+from niclab.grading.progress import Progress
+from niclab.graph import BindingTable
+from niclab.measure import Report
+from pydriver import FormatError, Trace
+from pydriver.platform import parse_ports
+
+SAMPLES = Path(__file__).with_name("version-1")
+
+
+def settings(path):
+    with mock.patch.dict(os.environ, NICLAB_CONFIG=str(path)):
+        return config.load()
+
+
+# How each is read, and something that it must still say.
+READ = {
+    "niclab.yaml": (settings, config.Config("82599", ("up", "down"), ("0000:03:00.0",), 1000)),
+    "ports": (
+        lambda path: [port.peer for port in parse_ports(path.read_text(), "").values()],
+        ["a1", "a0", None],
+    ),
+    "send.trace": (
+        lambda path: str(next(iter(Trace.load(path)))),
+        "a0 write device_feature_select <- 0x00000001",
+    ),
+    "measure.json": (lambda path: Report.load(path).targets[0].limit, 256),
+    "bindings.csv": (lambda path: BindingTable.load(path).lookup("198.51.100.1", 2048), "2001:db8::b"),
+    ".niclab-handout.json": (
+        lambda path: list(workspace.read_record(path.parent)),
+        ["labs/01-pci/pci_scan.py"],
+    ),
+    ".niclab-progress.json": (lambda path: Progress(path.parent)._labs["01-pci"]["failing"], [5, 6, 7]),
+    "lab.toml": (lambda path: catalogue.read_manifest(path.parent).file_name("c"), "checksums.c"),
+    "course.yaml": (lambda path: coursefile.load(path).labs["05-transmit"].seeds, (1431772906, 3909684282)),
+    "edition.json": (lambda path: edition.read(path.parent).labs, ("01-pci",)),
+    "niclab-handin.json": (lambda path: Manifest.decode(path.read_bytes()).students, ("1234567",)),
+    "grades.json": (lambda path: book.last_run(path.parent)["1234567", "01-pci"][0], "10"),
+}
+
+
+def selftest():
+    with niclab.connect(platform="embedded") as lab:
+        return make_report(lab, ["a0", "a1"], "python", [Result("link", "It is up", "passed", "")])
+
+
+STEPPED = "--stepped", "--method", "hardware", "--rate", "1Mpps"
+WRITE = {
+    "selftest.json": selftest,
+    "grade.json": lambda: results.report([niclab.grade("01-pci")]),
+    "generate.json": lambda: result_of("generate", *STEPPED, "--count", 200, "--latency"),
+    "rfc2544.json": lambda: result_of(
+        "rfc2544", *STEPPED, "--limit", "2Mpps", "--size", 60, "--duration", "1ms"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", READ)
+def test_version_1_is_read(name):
+    read, expected = READ[name]
+    assert read(SAMPLES / name) == expected
+
+
+@pytest.mark.parametrize("name", READ)
+def test_a_newer_version_is_refused(name, tmp_path):
+    newer = re.sub(r"(version|niclab-ports)(\W+)1\b", r"\1\g<2>2", (SAMPLES / name).read_text(), count=1)
+    (path := tmp_path / name).write_text(newer)
+    with pytest.raises(FormatError, match=r"(?i)newer|update|must start with the line `niclab-ports 1`"):
+        READ[name][0](path)
+
+
+def members(value, path=""):
+    """The path of every member of a JSON value, such as `.labs.steps.score`."""
+    if isinstance(value, list):
+        return set().union(*(members(each, path) for each in value))
+    inner = value.items() if isinstance(value, dict) else ()
+    return {path}.union(*(members(each, f"{path}.{key}") for key, each in inner))
+
+
+@pytest.mark.parametrize("name", WRITE)
+def test_a_result_still_has_every_member_of_version_1(name, tmp_path, monkeypatch):
+    workspace.init(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    sample, today = json.loads((SAMPLES / name).read_text()), WRITE[name]()
+    assert (today["format"], today["version"]) == (sample["format"], 1)
+    assert members(sample) - members(today) == set()
+
+
+def test_every_format_in_the_manual_has_a_sample():
+    page = (SAMPLES.parents[2] / "docs/formats.md").read_text("utf-8")
+    assert len(re.findall(r"^\|.*\]\(.*\|$", page, re.MULTILINE)) == len(READ | WRITE)
+    assert {path.name for path in SAMPLES.iterdir()} == set(READ | WRITE)
