@@ -1,4 +1,4 @@
-"""The steps of lab 12. They run on the software 82599 with its clock stopped, and watch every access."""
+"""The steps of lab 12. They run on the 82599 model with its clock stopped, and watch every access."""
 
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -97,8 +97,8 @@ class Setup:
     # The card's states
 
     def rings(self, kind, count):
-        """Of different sizes, most of them no power of two."""
-        sizes = self.case.random.sample([16, 24, 40, 48, 56], count)
+        """Of different sizes. A mask in place of a remainder gets each of them wrong."""
+        sizes = self.case.random.sample([24, 40, 56, 72], count)
         return [kind(self.case.alloc_dma, size) for size in sizes]
 
     def ready(self):
@@ -531,7 +531,7 @@ def test_drain(case):
     setup.before_access = lambda access: None
     card.model.unplug(card.port)
     case.note("the cable is pulled")
-    count = case.random.randint(3, 9)
+    count = case.random.randint(8, 15)
     stop(blocked, case.frames(count), count, "they lie from the head to the tail, across the ring's end")
 
 
@@ -564,7 +564,7 @@ def test_whole(case):
     address, *_ = initialise(1, "status")
     because = "DMA that does not end is a reason for a reset, and none to give up"
     case.expect(address == setup.mac, "the card's address", repr(address), because, see("Reset"))
-    for stuck in [*case.random.sample(list(WAITS)[2:], 2), "ctrl"]:
+    for stuck in [*list(WAITS)[2:], "ctrl"]:
         field, value = WAITS[stuck]
         case.note(f"now {stuck.upper()}.{field.name} stays {value}")
         address, *_ = initialise(1, stuck)

@@ -1,4 +1,4 @@
-"""The steps of lab 13. They run on the software 82599 with its clock stopped, and judge what it saw."""
+"""The steps of lab 13. They run on the 82599 model with its clock stopped, and judge what it saw."""
 
 import struct
 from typing import NamedTuple
@@ -88,7 +88,7 @@ class Setup:
 
     def __init__(self, case, size=None, longest=1514, head_write_back=False):
         self.case, self.card = case, SteppedCard(case)
-        self.size = size or case.random.choice([8, 16, 24])
+        self.size = size or case.random.choice([8, 16])
         self.head = case.alloc_dma(16).part(0, 4) if head_write_back else None
         up = bring_up(self.card.device, size=self.size, longest=longest, head=self.head)
         self.pool = case.pool(4 * self.size + 16)

@@ -17,7 +17,7 @@ CALLS = 4000  # Nanoseconds that a pacer may spend on looking at the clock befor
 @step(1, "make a schedule", points=2)
 def test_schedule(case):
     rates = [1000, case.random.randrange(1_100_001, 1_240_000, 10), 14_880_952]
-    late = case.random.randrange(10**13, 10**14)
+    late = case.random.randrange(7 * 10**13, 10**14)  # from here on, a float's steps are whole nanoseconds
     for rate, first in [*((rate, 0) for rate in rates), (rates[1], 7), (rates[2], late)]:
         times = case.student.schedule(rate, first, 40)
         case.expect(len(times) == 40, "40 times", str(len(times)), "one for each frame, from `first` on")
@@ -164,7 +164,8 @@ def test_gap_filling(case):
 
 @step(7, "Poisson traffic on the 82599", points=2)
 def test_on_the_card(case):
-    speed, silences = 10**10, [int(case.random.expovariate(1 / 400)) for _ in range(60)]
+    # Silences of several fillers are the matter of steps 5 and 6: here, only some seeds would draw one.
+    speed, silences = 10**10, [min(int(case.random.expovariate(1 / 400)), MOST - LEAST) for _ in range(60)]
     frames = frames_with(case, speed, [0, *silences], [64])
     plan, payloads = place(case, speed, frames), case.frames(len(frames), 60, 60)
     with niclab.connect(nic="82599", platform="embedded", private=True) as lab:

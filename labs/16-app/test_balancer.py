@@ -54,6 +54,7 @@ def without_flow(random):
     """Frames that have none, by what is wrong with them."""
     [flow] = some_flows(random, 1)
     good, other = flow.frame(random, options=0), flow._replace(protocol=ICMP).frame(random, options=0)
+    cut, cut_later = (flow.frame(random, options, fragment=0, size=3) + bytes(23) for options in (0, 1))
     return {
         "an ARP frame": changed(good, 12, b"\x08\x06"),
         "a frame of EtherType 0x0900": changed(good, 12, b"\x09\x00"),
@@ -64,7 +65,8 @@ def without_flow(random):
         "a total length that is one more than the frame holds": good[:-1],
         "a total length that is 256 more than the frame holds": changed(good, 16, b"\x01"),
         "ICMP whose total length is less than its header": changed(other, 16, b"\x00\x13"),
-        "TCP that ends inside its ports, with padding after it": flow.frame(random, size=3) + bytes(23),
+        "TCP that ends inside its ports, with padding after it": cut,
+        "TCP with options that ends inside its ports": cut_later,
     }
 
 
