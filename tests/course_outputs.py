@@ -125,8 +125,8 @@ SHOWN = {
         "one-frame": r"full barrier.*queue_notify.*Ixgbe[^f]*0x000f"
         r".*write barrier\s+a0 write tx0.tail <- 0x0+1\n$",
         "full": r"7 taken: head 0, tail 7",
-        "write-back": r"report: \[4\].*head [1-4], DD in \[\], the driver is owed 5"
-        r".*head 5, DD in \[4\], the driver is owed 0",
+        "write-back": r"report: \[4\].*head [1-4], DD in \[\], 5 buffers still lent"
+        r".*head 5, DD in \[4\], 0 buffers",
         "receive": r"before: RxDescriptor\(addr=(0x\w+), status=0\)\n"
         r"after: +RxDescriptor\(addr=(?!\1).*DD.*address \1>",
         "stepper": r"rx0.desc\[0\].status.*read barrier.*rx0.desc\[7\].addr.*rx0.tail",
@@ -140,7 +140,7 @@ SHOWN = {
     },
     "14-batch-size": {
         "alone": r"Python +compiled driver +C .*\n  32 +\d.* 27\.4 +0\.14\n.*Published: Emmerich.*Axes",
-        "fit": r"Python .*compiled driver .*C +C = .*at a batch of",
+        "fit": r"Python .*compiled driver .*C +a call .*90 % at \d",
         "cards": r"rate.*\n  128 +\d.*doorbells.*\n  128 +\d.*played by.*Axes",
     },
     "15-ring-size": {
@@ -173,7 +173,7 @@ SHOWN = {
         "sleep": r"mean rate off by -\d",
         "software": r"3,000 sent.*by software pacing.*mean rate off",
         "card": r"3,000 received.*rate limiter.*3,000 received.*5,998 fillers.*CRC errors at a1: 5998",
-        "histograms": r"sleeping.*software.*hardware.*gaps.*4 Axes",
+        "histograms": r"sleeping.*software.*limiter.*gap filling.*4 Axes",
         "poisson": r"stepped clock.*kept up +yes.*off by .0\.00\d %.*at worst 6[0-7] ns",
     },
     "20-traffic-patterns": {

@@ -11,32 +11,9 @@ import course
 import pytest
 from course_outputs import IN_THE_VM, SHOWN
 
+from niclab.grading.catalogue import all_labs
 from niclab.platforms import machine_ports
 
-LABS = {
-    "01-first-packet": "01-pci",
-    "02-pci": "01-pci",
-    "03-bars": "02-bars",
-    "04-dma": "03-dma",
-    "05-bring-up": "04-init",
-    "06-transmit": "05-transmit",
-    "07-receive": "06-receive",
-    "08-debugging": "09-bug-hunt",
-    "09-batching": "07-batching",
-    "10-interrupts": "08-interrupts",
-    "11-vfio": "11-e1000",
-    "12-python-and-c": "10-router",
-    "13-82599": "12-82599-init",
-    "14-batch-size": "14-fast-forwarder",
-    "15-ring-size": "07-batching",
-    "16-polling-and-interrupts": "08-interrupts",
-    "17-python-cython-c": "14-fast-forwarder",
-    "18-memory": "14-fast-forwarder",
-    "19-rate-control": "15-pacer",
-    "20-traffic-patterns": "15-pacer",
-    "21-app-graph": "16-app",
-    "22-lwaftr": "16-app",
-}
 PUBLIC = {
     "niclab",
     "niclab.apps",
@@ -100,9 +77,36 @@ def test_it_imports_only_the_public_interface(name):
 
 
 @pytest.mark.parametrize("name", course.NAMES[1:])
-def test_it_asks_for_predictions_names_its_lab_and_closes_its_ports(name):
+def test_it_asks_for_predictions_and_closes_its_ports(name):
     text = "\n".join(course.sources(name, "markdown"))
     assert text.count("**Predict.**") >= 3 and text.count("<details>") == text.count("</details>") >= 3
-    assert f"(../labs/{LABS[name]}/README.md)" in text and f"`niclab grade {LABS[name]}`" in text
     assert course.sources(name, "code")[-1].endswith(".close()")
-    assert f"({name}.ipynb)" in "".join(course.sources("00-start", "markdown"))
+
+
+@pytest.mark.parametrize("name", course.NAMES[1:])
+def test_it_and_the_route_lead_to_its_labs_and_to_the_next_notebook(name):
+    ending = course.sources(name, "markdown")[-1]
+    route = "\n".join(course.sources("00-start", "markdown")).splitlines()
+    [row] = [line for line in route if line.startswith("|") and f"({name}.ipynb)" in line]
+    labs = [lab.name for lab in all_labs() if lab.notebook == name]
+    for text in (ending, row):
+        assert re.findall(r"\(\.\./labs/([^/]+)/README\.md\)", text) == labs
+    assert all(f"`niclab grade {lab}`" in ending for lab in labs)
+    following = course.NAMES[course.NAMES.index(name) + 1 :][:1]
+    assert re.findall(r"\*\*Next:\*\* \[[^]]+\]\((.+?)\.ipynb\)", ending) == following
+
+
+def test_the_labs_overview_has_each_lab_with_its_notebook_and_hours():
+    rows = (course.FOLDER.parent / "labs/README.md").read_text("utf-8").splitlines()
+    for lab in all_labs():
+        [row] = [row for row in rows if row.startswith(f"| [{lab.name}]")]
+        assert f"(../notebooks/{lab.notebook}.ipynb) | {lab.minutes / 60:g} |" in row
+
+
+def test_every_link_works_in_a_students_folder():
+    """That has copies of notebooks/ and labs/, and none of docs/."""
+    folders = course.FOLDER, course.FOLDER.parent / "labs"
+    for page in (path for each in folders for kind in ("md", "ipynb") for path in each.rglob(f"*.{kind}")):
+        for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text("utf-8")):
+            target = (page.parent / link).resolve()
+            assert target.exists() and any(map(target.is_relative_to, folders)), f"{page} links to {link}"
