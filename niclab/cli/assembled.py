@@ -36,6 +36,7 @@ def assemble(
     mode: Mode = "poll",
     solution: Solution = False,
     platform: options.Platform = None,
+    as_json: options.Json = False,
 ) -> None:
     """Forward between two ports with your own driver: your answers to labs 1 to 8."""
     from niclab import labkit
@@ -60,7 +61,10 @@ def assemble(
             file = Path(traceback.extract_tb(error.__traceback__)[-1].filename)
             advice = f"`niclab grade {file.parent.name}` shows what is left"
             raise SetupError(f"{file} is not finished ({error}): {advice}") from None
-    print(f"forwarded {forwarded} frame{'s' * (forwarded != 1)}")
+    if as_json:
+        output.print_json({"forwarded": forwarded})
+    else:
+        print(f"forwarded {forwarded} frame{'s' * (forwarded != 1)}")
 
 
 def _forward(driver: Any, count: int | None, duration: float | None, stop: Callable[[], bool]) -> int:

@@ -63,7 +63,7 @@ def write(folder: Path, edition: Edition) -> None:
 
 def git(folder: Path, *arguments: str, feed: str = "") -> subprocess.CompletedProcess[str]:
     if not shutil.which("git"):
-        raise SetupError("this needs git. Install it, or in the VM run `git pull` on the host.")
+        raise SetupError("this needs git. Install it.")
     named = subprocess.run(["git", "-C", folder, "config", "user.email"], capture_output=True).stdout
     nameless = () if named else ("-c", "user.name=niclab", "-c", "user.email=niclab@localhost")
     command = ["git", "-C", str(folder), *nameless, *arguments]

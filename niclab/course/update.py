@@ -9,11 +9,15 @@ from niclab.course import edition
 from niclab.course.edition import git
 from pydriver.errors import SetupError
 
+NOT_YOURS = (
+    "The kit is another user's, who updates it. For the VM, run `git pull` on the host, then this again."
+)
+
 
 def update_kit(kit: Path, source: str | None) -> list[str]:
     """Returns what there is to tell the student."""
     if not os.access(kit, os.W_OK):
-        return ["The kit is not yours to change, so its owner updates it."]
+        return [NOT_YOURS]
     current, is_clone = edition.read(kit), (kit / ".git").exists()
     # A repository that GitHub Classroom made shares no history with the edition, and a download has none.
     if current and not source and (current.classroom or not is_clone):
@@ -24,6 +28,8 @@ def update_kit(kit: Path, source: str | None) -> list[str]:
         raise SetupError(
             "nothing says where updates come from: pass --from, with the course's URL or folder."
         )
+    if kit.stat().st_uid != os.geteuid():  # git would refuse, as it does to the VM's JupyterLab
+        return [NOT_YOURS]
     return _pull(kit)
 
 

@@ -113,6 +113,12 @@ def test_an_update_that_clashes_with_a_changed_driver_changes_nothing(kit, tmp_p
     assert (mine / "pydriver/pci.py").read_text().endswith("# mine\n")
 
 
+def test_in_the_vm_the_hosts_clone_is_left_to_the_host(tmp_path, monkeypatch):
+    git(tmp_path, "init")
+    monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
+    assert "`git pull` on the host" in update_kit(tmp_path, None)[0]
+
+
 def test_a_classroom_repository_keeps_work_and_updates_without_a_shared_history(kit, tmp_path):
     course = lay(tmp_path, {"course.yaml": f"{HEAD}url: {(tmp_path / 'edition').as_uri()}\nlabs: {{5: }}"})
     hand_out(tmp_path / "edition", "5", course=course / "course.yaml", for_classroom=True)

@@ -29,14 +29,21 @@ def change(path, old, new):
     path.write_text(text.replace(old, new))
 
 
-@pytest.mark.parametrize("mode", ["poll", "interrupt"])
-def test_the_students_driver_forwards_a_generators_frames(labs, mode):
-    command = [*NICLAB, "assemble", "--mode", mode, "--count", str(FRAMES)]
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--mode=poll"], f"forwarded {FRAMES} frames"),
+        (["--mode=interrupt", "--json"], f'"forwarded": {FRAMES}'),
+    ],
+    ids=["poll", "interrupt"],
+)
+def test_the_students_driver_forwards_a_generators_frames(labs, options, said):
+    command = [*NICLAB, "assemble", *options, "--count", str(FRAMES)]
     with Running(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as driver:
         try:
             driver.wait_for_line("a1, b0 up on embedded")
             counts = result_of("pktgen", "a0", "--count", FRAMES, "--capture-on", "b1")
-            assert driver.communicate()[0] == f"forwarded {FRAMES} frames\n" and driver.returncode == 0
+            assert f"{said}\n" in driver.communicate()[0] and driver.returncode == 0
         finally:
             driver.kill()
     assert [counts[name] for name in ("received", "lost", "reordered")] == [FRAMES, 0, 0]
