@@ -111,8 +111,8 @@ class Model:
     def allow(self, port: str, *, tx: int | None = None, rx: int | None = None) -> None:
         """Let a card send, and put into its rings, only so many more frames. None is no limit."""
         for what, frames in ((Control.ALLOW_TX, tx), (Control.ALLOW_RX, rx)):
-            if frames is not None and frames < 0:
-                raise ValueError(f"a card can be allowed 0 frames or more, not {frames}")
+            if frames is not None and not (isinstance(frames, int) and 0 <= frames < _FOREVER):
+                raise ValueError(f"a card can be allowed a whole number of frames, from 0, not {frames!r}")
             self._ask(what, _FOREVER if frames is None else frames, port)
 
     def reports(self, port: str) -> list[Report]:

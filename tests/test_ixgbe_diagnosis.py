@@ -40,7 +40,10 @@ def drive(lab, mistake=None):
     rx, tx, buffers = lab.alloc_dma(4096), lab.alloc_dma(4096), lab.alloc_dma(SIZE * 2048)
     regs.rdrxctl = regs.rdrxctl.replace(CRCSTRIP=right(1, one_strip_bit=0))
     regs.rah = regs.rah.replace(AV=right(1, mac_without_valid=0))
-    regs.mrqc = right(0, rss_to_nowhere=1)
+    regs.mrqc = regs.mrqc.replace(MRQE=1, IPV4=right(0, rss_to_nowhere=1))
+    if mistake == "limit_in_low_half":
+        regs.hlreg0, regs.maxfrs = regs.hlreg0.replace(JUMBOEN=1), 1518
+    regs.esdp = right(0, laser_off=8)
     regs.reta[3] = 0x0200
     regs.srrctl[0] = regs.srrctl[0].replace(
         DESCTYPE=right(1, legacy_rx=0), BSIZEPACKET=right(2, no_buffer_size=0)
@@ -104,6 +107,7 @@ FINDINGS = {
     "no_rxen": ("rx-disabled", None),
     "left_halted": ("rx-halted", None),
     "one_strip_bit": ("crc-strip-mismatch", None),
+    "limit_in_low_half": ("frame-limit-too-small", None),
     "mac_without_valid": ("address-invalid", None),
     "rss_to_nowhere": ("rss-queue-missing", None),
     "length_in_descriptors": ("bad-queue-size", "tx0"),
@@ -128,6 +132,11 @@ FINDINGS = {
     "unplugged": ("link-down", None),
     "clock_stopped": ("tx-stalled", "tx0"),
 }
+
+
+def test_a_laser_that_is_off_is_named(lab):
+    [finding] = examine(take_snapshot(drive(lab, "laser_off")))
+    assert finding.code == "link-down" and finding.next_step.startswith("Clear esdp.SDP3")
 
 
 def hide_reports(lab, monkeypatch):

@@ -30,7 +30,7 @@ def unreachable(snapshot: Snapshot) -> Iterator[Finding]:
             "no-driver",
             "No driver has this port open.",
             f"No process holds {snapshot.port}.",
-            "VirtIO 1.2, 3.1",
+            "PCI 3.0, 6.2.2",
             "Start the driver. If it is running, check its port with `niclab ports`, and that both commands "
             "name the same --nic and --platform.",
         )

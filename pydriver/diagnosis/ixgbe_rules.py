@@ -9,6 +9,7 @@ from pydriver.diagnosis.addresses import bad_address
 from pydriver.diagnosis.ixgbe_state import IxgbeState, Ring
 from pydriver.diagnosis.snapshot import Snapshot
 from pydriver.findings import Finding, counted
+from pydriver.ixgbe.offloads import SHORTEST_WITH_CRC
 from pydriver.ixgbe.registers import datasheet
 from pydriver.ixgbe.rings import DESCRIPTOR_SIZE, MAX_RING_SIZE, RING_ALIGN, RxStatus, TxCommand
 
@@ -101,6 +102,15 @@ def _receive_settings(card: IxgbeState) -> Iterator[Finding]:
             datasheet("4.6.7"),
             "Set both before you set rxctrl.RXEN: a reset leaves them unequal.",
             register="rdrxctl",
+        )
+    if regs["hlreg0"].JUMBOEN and regs["maxfrs"].MFS < SHORTEST_WITH_CRC:
+        yield Finding(
+            "frame-limit-too-small",
+            "Every frame is longer than the card's limit, so it drops them all.",
+            f"{regs['maxfrs']!r}, so MFS is {regs['maxfrs'].MFS}, and hlreg0.JUMBOEN makes that the limit.",
+            datasheet("4.6.7"),
+            "The length, with the CRC, belongs in the upper half: regs.maxfrs.replace(MFS=1518).",
+            register="maxfrs",
         )
     if not regs["rah"].AV and not regs["fctrl"].UPE:
         yield Finding(
@@ -291,12 +301,13 @@ def _tx_descriptors(snapshot: Snapshot, ring: Ring) -> Iterator[Finding]:
 
 def _shared_stalls(snapshot: Snapshot, card: IxgbeState) -> Iterator[Finding]:
     if not card.regs["links"].UP:
+        laser = "Clear esdp.SDP3, which switches the laser of an SFP+ module off. " * card.regs["esdp"].SDP3
         yield Finding(
             "link-down",
             "The link is down, so the card neither sends nor receives.",
             f"{card.regs['links']!r}, without UP.",
             datasheet("4.6.4"),
-            "Connect the cable, and see that its far end is switched on. A link can take 9 seconds.",
+            f"{laser}Connect the cable, and see that its far end is switched on. A link can take 9 seconds.",
             register="links",
         )
     if snapshot.pool is not None and not snapshot.pool[0]:

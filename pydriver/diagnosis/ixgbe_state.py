@@ -11,6 +11,7 @@ from pydriver.declarations import Value
 from pydriver.ixgbe.driver import Ixgbe
 from pydriver.ixgbe.registers import MAX_QUEUES
 from pydriver.ixgbe.rings import DESCRIPTOR_SIZE, MAX_RING_SIZE, TxCommand
+from pydriver.ixgbe.rss import HASHED
 from pydriver.virtio.transport import msix_enabled
 
 if TYPE_CHECKING:
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
     from pydriver.nic import Nic
     from pydriver.primitives import Memory
 
-SHARED = "ctrl links hlreg0 rah fctrl rdrxctl secrxctrl rxctrl rttdcs dmatxctl eims mrqc".split()  # noqa: SIM905
+SHARED = (
+    *("ctrl", "esdp", "links", "hlreg0", "maxfrs", "rah", "fctrl", "rdrxctl", "secrxctrl", "rxctrl"),
+    *("rttdcs", "dmatxctl", "eims", "mrqc"),
+)
 
 
 class Report(NamedTuple):
@@ -85,7 +89,8 @@ def survey(device: Device, nic: Nic | None, reports: list[dict[str, Any]] | None
     handles = device.regs
     regs = {name: handles[name].peek() for name in SHARED}
     rings = [_ring(device, nic, way, index) for index in range(MAX_QUEUES) for way in "tr"]
-    table = [handles[f"reta[{n}]"].peek() for n in range(len(handles.reta))] if regs["mrqc"].MRQE == 1 else []
+    hashing = regs["mrqc"].MRQE == 1 and regs["mrqc"] & HASHED  # otherwise the table is not looked at
+    table = [handles[f"reta[{n}]"].peek() for n in range(len(handles.reta))] if hashing else []
     return IxgbeState(
         regs,
         tuple(filter(None, rings)),

@@ -15,10 +15,11 @@ from typing import Any
 from pydriver import pci
 from pydriver.device import Device
 from pydriver.dma import HUGE_PAGE
-from pydriver.errors import ClosedError
+from pydriver.errors import ClosedError, PortError
 from pydriver.iommu import Fault, intel_fault
 from pydriver.platform import Holder, Platform, Port, parse_ports
 from pydriver.platforms.channel import Channel, LabDiedError, Reply
+from pydriver.platforms.linux import pci_address
 from pydriver.platforms.protocol import CONFIG, DOORBELLS_SIZE, SELECTOR, VERSION, Message, Op, space_name
 from pydriver.primitives import Memory, Region
 
@@ -43,6 +44,14 @@ class EmbeddedPlatform(Platform):
         self._ram: Memory | None = None
         super().__init__(parse_ports(hello.message.text, "the lab's greeting"))
         self._numbers = {name: number for number, name in enumerate(self.ports)}
+
+    def port(self, name: str) -> Port:
+        if not self.closed and pci_address(name):
+            raise PortError(
+                f"{name} is a PCI address, and the embedded lab has only the ports {', '.join(self.ports)}: "
+                "for a card of this machine, choose the sysfs or vfio platform"
+            )
+        return super().port(name)
 
     def number(self, name: str) -> int:
         """How the protocol refers to a port."""

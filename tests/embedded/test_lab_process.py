@@ -223,6 +223,14 @@ def test_odd_paths_and_locales(tmp_path):
     assert [each.name for each in folder.iterdir()] == ["json.py"]
 
 
+def test_a_pci_address_leads_to_the_platforms_that_have_them():
+    with (
+        niclab.connect(platform="embedded") as lab,
+        pytest.raises(PortError, match="choose the sysfs or vfio"),
+    ):
+        lab.open("03:00.0")
+
+
 def test_it_starts_without_importing_the_diagnosis_or_the_82599_driver():
     """Every command, lab and grading step pays for what `import niclab` brings along."""
     script = "import sys, niclab.labd.server; print(*sys.modules)"
