@@ -34,6 +34,7 @@ sources = files(
   'src/ixgbe/link.c',
   'src/ixgbe/msix.c',
   'src/ixgbe/offloads.c',
+  'src/ixgbe/phy.c',
   'src/ixgbe/rate.c',
   'src/ixgbe/rss.c',
   'src/ixgbe/timestamps.c',
@@ -101,7 +102,7 @@ fake_card = static_library(
   dependencies: driver,
   build_by_default: false,
 )
-foreach name : ['test_virtio', 'check_numbers', 'forward_cost']
+foreach name : ['test_virtio', 'test_ixgbe', 'check_numbers', 'forward_cost']
   program = executable(
     name,
     f'tests/@name@.c',

@@ -121,7 +121,7 @@ SHOWN = {
         "speed": r"Python +[1-9][\d,]* frames.*C +[1-9][\d,]* frames",
     },
     "13-82599": {
-        "bring-up": r"VirtioNet +5\d accesses.*Ixgbe +2[6-8]\d accesses, most often \[\('mta', 128\)",
+        "bring-up": r"VirtioNet +5\d accesses.*Ixgbe +(3[89]|40)\d accesses, most often \[\('mta', 128\)",
         "one-frame": r"full barrier.*queue_notify.*Ixgbe[^f]*0x000f"
         r".*write barrier\s+a0 write tx0.tail <- 0x0+1\n$",
         "full": r"7 taken: head 0, tail 7",

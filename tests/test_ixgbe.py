@@ -1,6 +1,8 @@
 """Both 82599 drivers on the model, the C one under ASan and UBSan. The conformance suite has the rest."""
 
+import os
 import random
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,11 +17,23 @@ from scapy.utils import rdpcap, wrpcap
 import niclab
 from niclab import cdriver
 from niclab.conformance import Cable
-from niclab.conformance.checks import frame
+from niclab.conformance.checks import NOBODY, frame
 from niclab.conformance.extras import PUBLISHED_HASHES, go_round_every_queue, ip_frame, send_marked
+from niclab.labd.spec import LabSpec
 from niclab.model82599 import Model
-from pydriver import ClosedError, DeviceTimeoutError, Mark, OwnershipError, PortError, UnsupportedError, cards
-from pydriver.ixgbe import TxCommand, rss, timestamps
+from niclab.platforms import connect_embedded
+from pydriver import (
+    ClosedError,
+    DeviceError,
+    DeviceTimeoutError,
+    Mark,
+    OwnershipError,
+    PortError,
+    UnsupportedError,
+    cards,
+    ixgbe,
+)
+from pydriver.ixgbe import TxCommand, phy, rss, timestamps
 from pydriver.ixgbe.registers import MAX_QUEUES
 
 OPENERS = {"python": niclab.Lab.open, "c": partial(cdriver.open_port, sanitize=True)}
@@ -73,6 +87,9 @@ def test_impossible_sizes_are_refused(cable):
     for rate in (0, 9e6, 11e9, float("nan")):
         with pytest.raises(ValueError, match="limited to"):
             port.rate_limit = rate
+    for frames in (-1, 2.5, 2**70):
+        with pytest.raises(ValueError, match="a whole number of frames"):
+            Model(cable.lab).allow("a0", tx=frames)
     with pytest.raises(ValueError, match="a mark is"):
         send_marked(port, [frame(1, 64)], Mark.NO_CRC | Mark.CHECKSUMS)
 
@@ -275,20 +292,87 @@ def test_relatives_are_accepted_as_untried_and_virtual_functions_refused():
         cards.identify("a0", (0x8086, 0x10ED))
 
 
+def relative(pci_id):
+    """A lab whose model has another card's id and a copper PHY. So it shows little but what drivers write."""
+    return niclab.Lab(connect_embedded(LabSpec("82599", ("a",), pose_as=pci_id), os.urandom(8).hex()))
+
+
 @pytest.mark.parametrize(
     ("pci_id", "timinca", "last_entry"), [(0x1528, 0x6666_6666, None), (0x1563, 0, 0xEFFC)]
 )
-def test_a_relative_gets_its_own_clock_and_table_and_no_loopback(lab, pci_id, timinca, last_entry):
-    """The model is neither, so this shows only what the driver writes."""
-    device = lab.device("a0")
-    device.id = 0x8086, pci_id
-    port = cards.identify("a0", device.id).driver(device, queues=2)
-    port.clock.now()
-    written = [each[3] for each in lab.platform.query("a0", "history") if each[1:3] == ["write", "bar0"]]
-    assert port.regs.timinca == timinca and port.regs["esdp"].offset not in written
-    assert max((each for each in written if 0xEE80 <= each < 0xF000), default=None) == last_entry
-    with pytest.raises(UnsupportedError, match="cannot loop"):
-        port.loopback = True
+def test_a_relative_gets_its_phy_switched_on_its_own_clock_and_table_and_no_loopback(
+    pci_id, timinca, last_entry
+):
+    histories = []
+    for opener in OPENERS.values():
+        with relative(pci_id) as lab, opener(lab, "a0", queues=2) as port:
+            assert not lab.watch("a1").regs.links.UP, "the PHY starts powered down"
+            port.wait_for_link()
+            port.clock.now()
+            regs, bar = (watched := lab.watch("a0")).regs, watched.bar(0)
+            assert bar.peek(phy.SWSM, 4) == bar.peek(phy.SWFW_SYNC, 4) == 0, "something is still claimed"
+            history = lab.platform.query("a0", "history")
+            written = [each[3] for each in history if each[1:3] == ["write", "bar0"]]
+            assert regs.timinca == timinca and regs["esdp"].offset not in written
+            assert max((each for each in written if 0xEE80 <= each < 0xF000), default=None) == last_entry
+            with pytest.raises(UnsupportedError, match="cannot loop"):
+                port.loopback = True
+            histories.append(written)
+    assert histories[0] == histories[1]
+
+
+def test_the_phy_waits_for_the_firmware_and_not_for_a_driver_that_died(monkeypatch):
+    monkeypatch.setattr(phy, "DEVICE_TIMEOUT", 0.05)
+    with relative(0x1528) as lab, lab.device("a0") as device:
+        bar = device.bar(0)
+        bar.write(phy.SWSM, 4, phy.SMBI)
+        bar.write(phy.SWFW_SYNC, 4, phy.FIRMWARE_HAS_PHY)
+        phy.power_up(device)
+        history = lab.platform.query("a0", "history")
+        claims = [each[5] for each in history if each[1:4] == ["write", "bar0", phy.SWFW_SYNC]]
+        firmware, both = phy.FIRMWARE_HAS_PHY, phy.FIRMWARE_HAS_PHY | phy.DRIVER_HAS_PHY
+        assert claims[:2] + claims[-2:] == [firmware, firmware, both, firmware]
+        assert device.regs.links.UP
+
+
+def test_a_card_that_is_pulled_out_gives_an_error_and_no_figures(lab, monkeypatch):
+    port = lab.open("a0")
+    clock = port.clock
+    for region in (port.device.config, port.device.bar(0)):
+        monkeypatch.setattr(region, "_fetch", lambda op, offset, width, payload=b"": (1 << 8 * width) - 1)
+    for ask in (port.wait_for_link, port.counters, clock.now, clock.rx_timestamp):
+        with pytest.raises(DeviceError, match="it was removed"):
+            ask()
+
+
+def test_registers_that_read_as_all_ones_are_named_at_open(lab):
+    with lab.device("a0") as device, pytest.raises(DeviceError, match="a0 read as all ones"):
+        device.header.command = 0
+        ixgbe.open_port(device)
+    in_c = subprocess.run(cdriver.build("sanitize", "test_ixgbe") / "test_ixgbe", capture_output=True)
+    assert (in_c.returncode, in_c.stderr) == (0, b"")
+
+
+def test_the_last_drivers_addresses_are_forgotten(lab):
+    """In Python. That C makes the same accesses has a test of its own."""
+    a, device = lab.open("a0"), lab.device("a1")
+    device.bar(0).write(0xA200 + 8 * 127, 4, 2)
+    device.bar(0).write(0xA204 + 8 * 127, 4, 1 << 31 | 0x9900)  # the last entry now has NOBODY
+    b = ixgbe.open_port(device)
+    b.promiscuous = False
+    b.wait_for_link()
+    a.send([frame(1, to=NOBODY), mine := frame(2, to=b.mac)])
+    assert b.receive(10, count=1) == [mine]
+
+
+def test_the_order_that_only_a_real_card_would_insist_on(lab, model):
+    port = lab.open("a0")
+    port.rss.table, port.mac = [0], "02:00:00:00:00:07"
+    writes = [(name, value) for kind, name, value in observed(lab, "a0") if kind == "write"]
+    names = [name for name, _ in writes]
+    assert names.index("tdlen[0]") < names.index("dmatxctl"), "TE starts queue 0, which needs its ring first"
+    assert writes[-3:] == [("rah", 0), ("ral", 2), ("rah", 1 << 31 | 0x0700)], "never half an address"
+    assert model.reports("a0") == [], "RSS was on before its first use"
 
 
 def observed(lab, port):

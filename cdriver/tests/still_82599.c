@@ -43,6 +43,10 @@ struct niclab_lab *still_82599_lab(void) {
     return lab;
 }
 
+void still_82599_switch_off(void) {
+    memset(registers, 0xFF, sizeof registers);
+}
+
 unsigned still_82599_turn(int arriving, uint32_t length) {
     unsigned sent = 0;
     struct tx_descriptor *tx = fake_memory(AT(TDBAL(0)));

@@ -19,7 +19,7 @@ struct message {
 };
 
 // clang-format off
-enum op { READ = 1, PEEK, WRITE, POWER_ON, MAP, DOORBELLS, VECTOR, SOCKET, REPORTS, FAULTS,
+enum op { READ = 1, PEEK, WRITE, POWER_ON, MAP, DOORBELLS, VECTOR, SOCKET, REPORTS, FAULTS, POSE,
           CLOCK = 32, STOP, STEP, SPEED, UNPLUG, ALLOW_TX, ALLOW_RX, RECORD, WIRE };
 // clang-format on
 enum { DONE = 0x80, REFUSED, PAGE_SIZE_2M = 2 << 20 };
@@ -136,6 +136,9 @@ static struct answer handle(struct lab *lab, const struct message *request, stru
         port_set_socket(port, -1);
         for (unsigned vector = 0; vector < VECTORS; vector++)
             port_set_vector(port, vector, -1);
+        return done(0);
+    case POSE:
+        card_pose_as(card, (uint16_t)request->value);
         return done(0);
     case MAP:
         if (request->offset + (uint64_t)PAGE_SIZE_2M > lab->ram_size ||

@@ -1,5 +1,5 @@
-/* The parts around the chip, as far as Linux and DPDK look at them before they start: an EEPROM, an MDIO bus
- * with nothing on it, and an SFP+ module on two wires. The kit's own drivers need none of this.
+/* The parts around the chip, as far as Linux and DPDK look at them before they start: an EEPROM, an SFP+
+ * module on two wires, and an MDIO bus. That is empty, unless the card poses as one with a copper PHY.
  */
 #include "state.h"
 
@@ -91,6 +91,26 @@ static void drive_wires(struct card *card, bool clock, bool data) {
     bus->data = data;
 }
 
+/* A cycle of MDIO (IEEE 802.3, clause 45) is done at once. The PHY has an id and a power switch, and answers
+ * only a driver that has claimed it in SWFW_SYNC. */
+enum { MDIO_ADDRESS = 0, MDIO_WRITE = 1, MDIO_READ = 3, PHY_ADDRESS = 1, PHY_CLAIMED = 2 };
+enum { PHY_ID = 1 << 16 | 2, PHY_CONTROL = 30 << 16, PHY_LOW_POWER = 0x800 };
+
+static void drive_mdio(struct card *card, uint32_t command) {
+    bool answers = card->posing_as && BITS(command, 25, 21) == PHY_ADDRESS && REG(SWFW_SYNC) & PHY_CLAIMED;
+    uint32_t operation = BITS(command, 27, 26), heard = 0xFFFF; /* as from an empty bus */
+    if (answers && operation == MDIO_ADDRESS)
+        card->phy.selected = BITS(command, 20, 0);
+    else if (answers && operation == MDIO_WRITE && card->phy.selected == PHY_CONTROL)
+        card->phy.powered_down = REG(MSRWD) & PHY_LOW_POWER;
+    else if (answers && operation == MDIO_READ && card->phy.selected == PHY_CONTROL)
+        heard = card->phy.powered_down ? PHY_LOW_POWER : 0;
+    else if (answers && operation == MDIO_READ)
+        heard = card->phy.selected == PHY_ID ? 0x0154 : 0;
+    REG(MSRWD) = heard << 16 | BITS(REG(MSRWD), 15, 0);
+    REG(MSCA) = command & ~BIT(30);
+}
+
 bool board_read(struct card *card, uint32_t offset, bool peek, uint32_t *value) {
     switch (offset) {
     case EEC:
@@ -100,6 +120,10 @@ bool board_read(struct card *card, uint32_t offset, bool peek, uint32_t *value) 
     case SWSM: /* a semaphore: whoever reads bit 0 as 0 has it */
         *value = REG(SWSM);
         REG(SWSM) |= !peek;
+        return true;
+    case SWFW_SYNC: /* on an X540 or X550, so is bit 31 of this */
+        *value = REG(SWFW_SYNC);
+        REG(SWFW_SYNC) |= card->posing_as && !peek ? BIT(31) : 0;
         return true;
     case FWSM: /* the firmware has started, and manages nothing */
         *value = BIT(15);
@@ -122,9 +146,8 @@ bool board_write(struct card *card, uint32_t offset, uint32_t value) {
         REG(EERD) =
             (uint32_t)card->eeprom[BITS(value, 15, 2) % EEPROM_WORDS] << 16 | (value & 0xFFFC) | BIT(1);
         return true;
-    case MSCA: /* done at once; an empty bus reads as all ones */
-        REG(MSCA) = value & ~BIT(30);
-        REG(MSRWD) |= 0xFFFF0000;
+    case MSCA:
+        drive_mdio(card, value);
         return true;
     case I2CCTL:
         drive_wires(card, value & BIT(1), value & BIT(3));

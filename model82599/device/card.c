@@ -33,9 +33,16 @@ void finish_delays(struct card *card) {
     link_update(card);
 }
 
-/* 4.2.1.6.1: every register and queue, but not configuration space. */
+static void clear_registers(struct card *card, uint32_t from, uint32_t to) {
+    memset(&REG(from), 0, to - from);
+}
+
+/* 4.2.1.6.1: every register and queue, but not configuration space. The multicast table and the receive
+ * addresses after the first lie in memory on the chip, which keeps what the last driver wrote. */
 void software_reset(struct card *card) {
-    memset(card->registers, 0, sizeof card->registers);
+    clear_registers(card, 0, MTA);
+    clear_registers(card, MTA + MTA_SIZE, RAL + 8);
+    clear_registers(card, RAL + 8 * RECEIVE_ADDRESSES, REGISTER_BAR_SIZE);
     memset(&card->interrupts, 0, sizeof card->interrupts);
     memset(&card->systim, 0, sizeof card->systim);
     memset(&card->high_half, 0, sizeof card->high_half);
@@ -43,7 +50,6 @@ void software_reset(struct card *card) {
     memset(&card->i2c, 0, sizeof card->i2c);
     card->i2c.clock = card->i2c.data = true;
     card->oldest = card->newest = card->waiting = 0;
-    card->addresses_in_use = 1;
     card->link_up = false;
     queues_reset(card);
 
@@ -73,9 +79,17 @@ void function_reset(struct card *card) {
 void card_power_on(struct card *card) {
     card->report_count = card->fault_count = 0;
     card->tx_allowed = card->rx_allowed = UNLIMITED;
+    card->addresses_in_use = 1;
+    card->phy.powered_down = card->posing_as;
+    clear_registers(card, 0, REGISTER_BAR_SIZE);
     memset(card->msix_table, 0, sizeof card->msix_table);
     config_reset(card);
     function_reset(card);
+}
+
+void card_pose_as(struct card *card, uint16_t device_id) {
+    card->posing_as = device_id;
+    card_power_on(card);
 }
 
 struct card *card_new(struct surroundings surroundings, const uint8_t mac[6]) {

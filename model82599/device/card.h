@@ -56,6 +56,9 @@ struct card *card_new(struct surroundings surroundings, const uint8_t mac[6]);
 void card_free(struct card *card);
 /* As when the machine starts: configuration space and the reports go too. */
 void card_power_on(struct card *card);
+/* For testing drivers: power on with the PCI id of an X540 or X550, and with a copper PHY that Linux has left
+ * powered down. In all else the card stays an 82599. */
+void card_pose_as(struct card *card, uint16_t device_id);
 
 /* The bus. A peek has no side effect and breaks no rule. */
 uint32_t card_space_size(unsigned space);

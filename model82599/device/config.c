@@ -1,7 +1,14 @@
 /* PCI configuration space (9.3), with the capabilities where the real card has them. */
 #include "state.h"
 
-enum { COMMAND = 0x04, POWER = 0x40, MSIX = 0x70, EXPRESS = 0xA0, DEVICE_CONTROL = EXPRESS + 8 };
+enum {
+    DEVICE_ID = 0x02,
+    COMMAND = 0x04,
+    POWER = 0x40,
+    MSIX = 0x70,
+    EXPRESS = 0xA0,
+    DEVICE_CONTROL = EXPRESS + 8
+};
 
 static const struct {
     uint32_t value, writable;
@@ -33,6 +40,8 @@ static const struct {
 void config_reset(struct card *card) {
     for (size_t i = 0; i < CONFIG_SPACE_SIZE / 4; i++)
         memcpy(card->config + 4 * i, &layout[i].value, 4);
+    if (card->posing_as)
+        memcpy(card->config + DEVICE_ID, &card->posing_as, 2);
 }
 
 void config_write(struct card *card, uint32_t offset, uint8_t byte) {

@@ -20,7 +20,8 @@ void link_restart(struct card *card) {
 }
 
 void link_update(struct card *card) {
-    bool lit = card->plugged && !(REG(ESDP) & LASER_OFF) && BITS(REG(AUTOC), 15, 13) == SERIAL_10G;
+    bool lit = card->plugged && !(REG(ESDP) & LASER_OFF) && BITS(REG(AUTOC), 15, 13) == SERIAL_10G &&
+               !card->phy.powered_down;
     bool up = (lit || REG(AUTOC) & FORCE_LINK_UP) && !delay_running(card, card->finding_link);
     if (up == card->link_up)
         return;

@@ -115,6 +115,12 @@ static void write_general(struct card *card, uint32_t offset, uint32_t value) {
                     "%s was changed while the receiver ran: clear RXCTRL.RXEN first",
                     offset == FCTRL ? "FCTRL" : "RXCSUM");
         break;
+    case MRQC:
+        if (BITS(value ^ REG(MRQC), 3, 0) && REG(RXCTRL) & RXCTRL_ENABLE)
+            WARNING("rss-while-receiving",
+                    "RSS was switched on or off while the receiver ran, which a real card does not allow: "
+                    "set MRQC.MRQE once, after the reset. What is hashed may change later (7.1.2.8)");
+        break;
     case AUTOC:
         if (value & BIT(12))
             link_restart(card);

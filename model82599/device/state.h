@@ -9,7 +9,7 @@
 
 enum { QUEUES = 128, DESCRIPTOR_SIZE = 16, MOST_DESCRIPTORS = 8192, RECEIVE_ADDRESSES = 128 };
 enum { MOST_WINDOWS = 4096, MOST_REPORTS = 64, MOST_FAULTS = 16 };
-enum { PACKET_BUFFER_SIZE = 512 << 10, EEPROM_WORDS = 256 };
+enum { PACKET_BUFFER_SIZE = 512 << 10, EEPROM_WORDS = 256, MTA_SIZE = 512 };
 
 /* Something that takes the card a while. It ends at its time, or once its register has been polled, so that a
  * driver also gets through while the clock is stopped. */
@@ -104,6 +104,11 @@ struct card {
         unsigned clocks;
         uint32_t command; /* an opcode and an address */
     } spi;
+    uint16_t posing_as; /* see card_pose_as */
+    struct {
+        uint32_t selected; /* a device and one of its registers */
+        bool powered_down;
+    } phy;
 
     struct window windows[MOST_WINDOWS];
     size_t window_count;

@@ -59,8 +59,7 @@ def selftest(
         what = f"{names[0]} in loopback" if cable.looped else " and ".join(names)
         output.say(f"selftest: {what} on {lab.platform.name}, with the {driver} driver")
         if any(describe(lab, name)["untried"] for name in names):
-            output.say("selftest: the drivers have never run on an X540 or X550, not even on a model of one")
-            output.say("selftest: if it has no link, Linux's driver may have left its PHY powered down")
+            output.say("selftest: the drivers have never run on an X540 or X550")
         results: list[Result] = []
         for check in (*CHECKS.values(), *extras):
             if results and results[0].status == "failed":  # every other would wait for a frame in vain

@@ -45,6 +45,7 @@ class Ask(enum.IntEnum):
     SOCKET = 8
     REPORTS = 9
     FAULTS = 10
+    POSE = 11
 
 
 class ModelProcess:
@@ -126,6 +127,8 @@ class ModelCard(Device):
 class ModelMachine(Machine):
     def __init__(self, spec: LabSpec, program: str) -> None:
         self._model = model = ModelProcess(program, spec)
+        for number in range(len(spec.ports)) if spec.pose_as else ():
+            model.post(Message(Ask.POSE, number, value=spec.pose_as))
         self._cards = [ModelCard(model, n, port.name, port.address) for n, port in enumerate(spec.ports)]
         self._pages_mapped = [0] * len(self._cards)
         super().__init__(spec, self._cards, model.ram_fd, model.socket)

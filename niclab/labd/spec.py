@@ -27,6 +27,7 @@ class LabSpec:
     iommu: bool = False
     options: str = ""  # further properties for each of QEMU's devices, as in "any_layout=off"
     link_speed: int = 10_000  # of the model's cables, in Mbit/s
+    pose_as: int = 0  # for testing drivers: the model takes this device id of an X540 or X550, and its PHY
 
     def __post_init__(self) -> None:
         if self.nic not in (known := (*QEMU_DEVICES, MODEL)):

@@ -5,14 +5,14 @@ The byte counters have 36 bits and stop when they are full, which at 10 Gbit/s t
 
 import threading
 
+from pydriver.device import Device
 from pydriver.extras import Counters
 from pydriver.ixgbe.rings import CRC_SIZE
-from pydriver.registers import Registers
 
 
 class Totals:
-    def __init__(self, regs: Registers) -> None:
-        self._regs = regs
+    def __init__(self, device: Device) -> None:
+        self._device, self._regs = device, device.regs
         self._lock = threading.Lock()  # any queue's thread may ask
         self._total = Counters()
         self._take()  # what they hold now is not ours
@@ -33,5 +33,6 @@ class Totals:
         rx_crc_errors = regs.crcerrs.read()
         tx_packets = regs.gptc.read()
         tx_bytes = (regs.gotcl.read() | regs.gotch.read() << 32) - CRC_SIZE * tx_packets
+        self._device.check_alive()  # a card that is gone reads as all ones, just like a full counter
         counts = rx_packets, rx_bytes, rx_crc_errors, rx_missed, rx_no_descriptor, tx_packets, tx_bytes
         return Counters(*map(int, counts))

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydriver.deadline import poll_until, wait_until
 from pydriver.device import Device
-from pydriver.errors import DeviceTimeoutError, DriverError
+from pydriver.errors import DeviceError, DeviceTimeoutError, DriverError
 from pydriver.extras import Counters, Details, Extra
 from pydriver.ixgbe import link, msix, offloads, rate
 from pydriver.ixgbe.counters import Totals
@@ -26,6 +26,7 @@ from pydriver.ixgbe.registers import (
     Dmatxctl,
     Fctrl,
     Hlreg0,
+    Mrqc,
     Rah,
     Rttdcs,
     Rxcsum,
@@ -56,6 +57,7 @@ from pydriver.primitives import read_barrier, write_barrier
 DEFAULT_RING_SIZE = 512
 MAX_SLOTS = 16384  # of all queues in one direction. A port's buffers then take 66 MiB
 ALL_CAUSES = 0x7FFF_FFFF
+RX_BUFFER_KIB, SMALL_RX_BUFFER_KIB = 512, 384  # the card's own. An X540 or X550 has the small one
 TX_BUFFER_KIB, TX_RESERVE_KIB = 160, 10
 REPORT_EVERY = 32  # a write-back costs a bus transfer, so we ask for one only after so many frames
 
@@ -88,6 +90,11 @@ def open_port(device: Device, *, ring_size: int | None = None, mode: Mode = "pol
 def reset(device: Device) -> None:
     """4.6.3.1 and 4.6.3.2. Afterwards the card has forgotten its rings, and raises no interrupt."""
     regs = device.regs
+    if regs.status == 0xFFFF_FFFF:
+        raise DeviceError(
+            f"the registers of {device.name} read as all ones, so nothing answers there: check that the "
+            "card is in its slot, and that the PCI command register enables the BAR"
+        )
     regs.eimc = ALL_CAUSES
     # 5.2.5.3.2: a reset in the middle of a transfer can hang the bus, so let those under way end first.
     regs.rxctrl = 0
@@ -131,7 +138,7 @@ class Adapter:
         # 5. The link (4.6.4). It comes up in its own time, or never.
         self.link.start()
         # 6. The counters (4.6.5).
-        self.totals = Totals(regs)
+        self.totals = Totals(device)
 
         device.platform.pool.reserve(2 * queues * ring_size)
         self._reserved = 2 * queues * ring_size
@@ -148,18 +155,22 @@ class Adapter:
     def _start_receiving(self) -> None:
         """4.6.7."""
         regs = self.regs
-        for index in range(len(regs.mta)):  # a reset leaves this table as it was
-            regs.mta[index] = 0
-        for index in range(1, len(regs.rxpbsize)):  # all of the card's own buffer goes to traffic class 0
-            regs.rxpbsize[index] = 0
+        for table in (regs.other_rah, regs.mta):  # a reset leaves the last driver's addresses in these
+            for index in range(len(table)):
+                table[index] = 0
+        kib = RX_BUFFER_KIB if self.device.id in IDS_82599 else SMALL_RX_BUFFER_KIB
+        for index in range(len(regs.rxpbsize)):  # all of the card's own buffer goes to traffic class 0
+            regs.rxpbsize[index] = 0 if index else kib * 1024
         # Two parts of the card must agree on whether the CRC is stripped, and after a reset they do not.
         regs.hlreg0 |= Hlreg0.RXCRCSTRP | Hlreg0.JUMBOEN
         regs.rdrxctl = regs.rdrxctl.replace(CRCSTRIP=1, RSCFRSTSIZE=0, RSCACKC=1, FCOE_WRFIX=1)
         regs.maxfrs = regs.maxfrs.replace(MFS=MAX_FRAME + CRC_SIZE)
         regs.fctrl = Fctrl.BAM | Fctrl.MPE | Fctrl.UPE
         regs.rxcsum |= Rxcsum.PCSD
+        # RSS cannot be switched on later (7.1.2.8). Until it is told what to hash, all goes to queue 0.
+        regs.mrqc = Mrqc.MRQE.insert(0, 1)
         if len(self.queues) > 1:
-            self.rss  # noqa: B018 (its first use switches it on)
+            self.rss  # noqa: B018 (its first use tells it)
         for queue in self.queues:
             self._start_rx_queue(queue)
         self.enable_rx()
@@ -196,7 +207,6 @@ class Adapter:
             regs.txpbthresh[index] = 0 if index else TX_BUFFER_KIB - TX_RESERVE_KIB
         regs.mtqc = 0
         regs.rttdcs &= ~Rttdcs.ARBDIS
-        regs.dmatxctl |= Dmatxctl.TE
         for queue in self.queues:
             self._start_tx_queue(queue)
 
@@ -208,6 +218,8 @@ class Adapter:
         regs.rttdqsel, regs.rttbcnrc = n, 0  # Intel's drivers do not trust a reset to end a rate limit
         # With WTHRESH at 0, the card writes back exactly where RS asks for it.
         regs.txdctl[n] = regs.txdctl[n].replace(PTHRESH=32, HTHRESH=1, WTHRESH=0)
+        if n == 0:  # no sooner, because this enables queue 0 as well
+            regs.dmatxctl |= Dmatxctl.TE
         regs.txdctl[n] |= Txdctl.ENABLE
         wait_until(lambda: regs.txdctl[n].ENABLE, f"{self.device.name} to enable transmit queue {n}")
 
@@ -400,6 +412,7 @@ class Ixgbe(Nic):
     @mac.setter
     def mac(self, address: str) -> None:
         number = int.from_bytes(mac_bytes(address), "little")
+        self.regs.rah = 0  # or half of the old address and half of the new would be valid
         self.regs.ral = number & 0xFFFF_FFFF
         self.regs.rah = number >> 32 | Rah.AV
         self.regs["status"].read()

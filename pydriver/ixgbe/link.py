@@ -4,6 +4,7 @@ import time
 
 from pydriver.deadline import poll_until
 from pydriver.device import Device
+from pydriver.ixgbe import phy
 from pydriver.ixgbe.family import IDS_82599, IDS_SFP, IDS_X550
 from pydriver.ixgbe.registers import Autoc, Autoc2, Esdp, Hlreg0
 
@@ -20,15 +21,17 @@ def needs_reset(device: Device) -> bool:
 
 class Link:
     def __init__(self, device: Device) -> None:
-        self._id, self._regs = device.id, device.regs
+        self._device, self._id, self._regs = device, device.id, device.regs
         self._autoc_for_cable = 0
         self.loopback = False
 
     def start(self) -> None:
-        """The EEPROM has set the link up, and only an 82599 gets any help. We do not talk to a copper PHY."""
+        """The EEPROM has set the link up. What is left is to undo whatever has switched it off."""
         regs = self._regs
         if self._id in IDS_82599:
             regs.autoc2 &= ~Autoc2.LINK_DISABLE
+        else:
+            phy.power_up(self._device)
         if self._id in IDS_SFP:
             regs.esdp &= ~Esdp.SDP3  # Linux's driver switches the laser off when it leaves
             if (autoc := regs.autoc).LMS != SERIAL:
@@ -45,7 +48,10 @@ class Link:
     def speed(self) -> int:
         """In bit/s, or 0 without a link."""
         links = self._regs.links
-        if not links.UP or links == 0xFFFF_FFFF:  # all ones come from a card that is gone
+        if links == 0xFFFF_FFFF:  # all ones come from a card that is gone
+            self._device.check_alive()
+            return 0
+        if not links.UP:
             return 0
         non_standard = self._id in IDS_X550 and links.NON_STANDARD
         return (NON_STANDARD_SPEEDS if non_standard else SPEEDS).get(links.SPEED, 0)

@@ -139,7 +139,7 @@ class Rxdctl(Fields):
 
 
 class Dmatxctl(Fields):
-    TE = Field(0, "Transmit. It must be set before any queue is enabled")
+    TE = Field(0, "Transmit. No queue can be enabled before it, and setting it enables queue 0")
 
 
 class Rttdcs(Fields):
@@ -183,7 +183,7 @@ class Eitr(Fields):
 
 
 class Mrqc(Fields):
-    MRQE = Field((3, 0), "0 sends all to queue 0, and 1 is RSS", decimal=True)
+    MRQE = Field((3, 0), "0 sends all to queue 0, and 1 is RSS. It changes only after a reset", decimal=True)
     TCP_IPV4 = Field(16, "Hash the addresses and ports of TCP over IPv4")
     IPV4 = Field(17, "Hash the addresses of other IPv4")
     IPV6 = Field(20, "Hash the addresses of other IPv6")
@@ -246,6 +246,7 @@ class Ixgbe(Block, layout="ixgbe", spec=datasheet("8.2.3")):
 
     ral = one(0x0A200, RW, "The first four bytes of the address to receive for")
     rah = one(0x0A204, RW, "The rest of that address", Rah)
+    other_rah = Register(0x0A20C, 4, RW, "The rah of a further address", fields=Rah, count=127, stride=8)
     fctrl = one(0x05080, RW, "Which other frames are received", Fctrl)
     mta = table(0x05200, 128, "A bit for each hash of a multicast address to receive for")
     rxcsum = one(0x05000, RW, "What a receive descriptor reports", Rxcsum)

@@ -71,6 +71,8 @@ class Clock:
 
     def _time(self, low_half: Handle, high_half: Handle) -> float:
         low, high = low_half.read(), high_half.read()
+        if high == 0xFFFF_FFFF:  # all ones may come from a card that is gone
+            self._device.check_alive()
         if self._device.id in IDS_X550:
             return high * 1e9 + low
         # The count wraps: after 2.4 hours on an 82599, and after 69 s on an X540. So of all the times that

@@ -260,6 +260,12 @@ def no_halt(card):
     card[RDRXCTL], card[RXCTRL] = 2, 1
 
 
+@mistake("rss-while-receiving", "MRQC.MRQE once", "warning")
+def rss_switched_on_late(card):
+    card.start_receiver()
+    card[0xEC80] = 1
+
+
 @mistake("filter-while-receiving", "FCTRL", "warning")
 def live_filter_change(card):
     card.start_receiver()

@@ -270,6 +270,11 @@ def test_a_reset_takes_polling_and_forgets_the_queues(link):
     assert link.tx[0x28] == link.tx[0x08] == 0
 
 
+def test_a_reset_leaves_the_multicast_table_and_the_further_addresses(link):
+    link.a[0x5200], link.a[0xA20C], link.a[CTRL] = 1, 1 << 31, 1 << 26
+    assert (link.a[0x5200], link.a[0xA20C]) == (1, 1 << 31)
+
+
 def test_without_a_link_frames_wait_but_a_forced_loopback_works(link):
     link.model.unplug("a1")
     assert not (link.a[LINKS] | link.b[LINKS]) >> 30 & 1 and link.carry(frame(1)) == []

@@ -12,6 +12,8 @@ enum {
     DEFAULT_RING_SIZE = 512,
     MAX_SLOTS = 16384, /* of all queues in one direction. A port's buffers then take 66 MiB */
     ALL_CAUSES = 0x7FFFFFFF,
+    RX_BUFFER_KIB = 512, /* the card's own. An X540 or X550 has less: */
+    SMALL_RX_BUFFER_KIB = 384,
     TX_BUFFER_KIB = 160,
     TX_RESERVE_KIB = 10,
     REPORT_EVERY = 32, /* a write-back costs a bus transfer, so we ask for one only after so many frames */
@@ -26,6 +28,11 @@ enum {
 
 /* 4.6.3.1 and 4.6.3.2. Afterwards the card has forgotten its rings, and raises no interrupt. */
 static int reset(const struct adapter *adapter) {
+    if (get(adapter, STATUS) == UINT32_MAX)
+        return fail(NICLAB_DEVICE_ERROR,
+                    "the registers of %s read as all ones, so nothing answers there: check that the card is "
+                    "in its slot, and that the PCI command register enables the BAR",
+                    adapter->device->port.name);
     set(adapter, EIMC, ALL_CAUSES);
     /* 5.2.5.3.2: a reset in the middle of a transfer can hang the bus, so let those under way end first. */
     set(adapter, RXCTRL, 0);
@@ -87,10 +94,14 @@ static int start_rx_queue(const struct adapter *adapter, struct ixgbe *queue) {
 
 /* 4.6.7. */
 static int start_receiving(struct adapter *adapter) {
-    for (unsigned i = 0; i < MTA_COUNT; i++) /* a reset leaves this table as it was */
+    /* A reset leaves the last driver's addresses in these two tables. */
+    for (unsigned i = 0; i < OTHER_RAH_COUNT; i++)
+        set(adapter, OTHER_RAH(i), 0);
+    for (unsigned i = 0; i < MTA_COUNT; i++)
         set(adapter, MTA(i), 0);
-    for (unsigned i = 1; i < TRAFFIC_CLASSES; i++) /* all of the card's own buffer goes to traffic class 0 */
-        set(adapter, RXPBSIZE(i), 0);
+    uint32_t kib = adapter->family < FAMILY_X540 ? RX_BUFFER_KIB : SMALL_RX_BUFFER_KIB;
+    for (unsigned i = 0; i < TRAFFIC_CLASSES; i++) /* all of the card's own buffer goes to traffic class 0 */
+        set(adapter, RXPBSIZE(i), i ? 0 : kib * 1024);
     /* Two parts of the card must agree on whether the CRC is stripped, and after a reset they do not. */
     set_bits(adapter, HLREG0, HLREG0_RXCRCSTRP | HLREG0_JUMBOEN);
     replace_bits(adapter, RDRXCTL, RDRXCTL_RSCFRSTSIZE,
@@ -98,6 +109,8 @@ static int start_receiving(struct adapter *adapter) {
     replace_bits(adapter, MAXFRS, MAXFRS_MFS(0xFFFF), MAXFRS_MFS(NICLAB_MAX_FRAME + CRC_SIZE));
     set(adapter, FCTRL, FCTRL_BAM | FCTRL_MPE | FCTRL_UPE);
     set_bits(adapter, RXCSUM, RXCSUM_PCSD);
+    /* RSS cannot be switched on later (7.1.2.8). Until it is told what to hash, all goes to queue 0. */
+    set(adapter, MRQC, MRQC_RSS);
     if (adapter->queue_count > 1)
         rss_start(adapter);
     for (unsigned n = 0; n < adapter->queue_count; n++)
@@ -116,6 +129,8 @@ static int start_tx_queue(const struct adapter *adapter, struct ixgbe *queue) {
     set(adapter, RTTBCNRC, 0); /* Intel's drivers do not trust a reset to end a rate limit */
     /* With WTHRESH at 0, the card writes back exactly where RS asks for it. */
     replace_bits(adapter, TXDCTL(n), TXDCTL_THRESHOLDS(0x7F, 0x7F, 0x7F), TXDCTL_THRESHOLDS(32, 1, 0));
+    if (n == 0) /* no sooner, because this enables queue 0 as well */
+        set_bits(adapter, DMATXCTL, DMATXCTL_TE);
     set_bits(adapter, TXDCTL(n), TXDCTL_ENABLE);
     if (wait_for(adapter, TXDCTL(n), TXDCTL_ENABLE, true, "enable a transmit queue") < 0)
         return niclab_error();
@@ -134,7 +149,6 @@ static int start_transmitting(const struct adapter *adapter) {
     }
     set(adapter, MTQC, 0);
     clear_bits(adapter, RTTDCS, RTTDCS_ARBDIS);
-    set_bits(adapter, DMATXCTL, DMATXCTL_TE);
     for (unsigned n = 0; n < adapter->queue_count; n++)
         if (start_tx_queue(adapter, &adapter->queues[n]) < 0)
             return niclab_error();
@@ -363,6 +377,7 @@ static int set_mac(struct niclab_nic *nic, const uint8_t address[6]) {
     uint32_t low, high = RAH_AV;
     memcpy(&low, address, 4);
     memcpy(&high, address + 4, 2);
+    set(adapter, RAH, 0); /* or half of the old address and half of the new would be valid */
     set(adapter, RAL, low);
     set(adapter, RAH, high);
     flush_writes(adapter);

@@ -100,6 +100,8 @@ enum family ixgbe_family(const struct device *device);
 bool link_needs_reset(const struct adapter *adapter);
 void link_start(const struct adapter *adapter);
 int64_t link_speed(const struct adapter *adapter);
+/* phy.c */
+void phy_power_up(const struct adapter *adapter);
 /* counters.c */
 void counters_start(const struct adapter *adapter);
 /* msix.c */

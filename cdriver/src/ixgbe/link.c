@@ -16,10 +16,12 @@ static void restart(const struct adapter *adapter, uint32_t autoc) {
     set(adapter, AUTOC, autoc | AUTOC_RESTART_AN);
 }
 
-/* The EEPROM has set the link up, and only an 82599 gets any help. We do not talk to a copper PHY. */
+/* The EEPROM has set the link up. What is left is to undo whatever has switched it off. */
 void link_start(const struct adapter *adapter) {
     if (adapter->family < FAMILY_X540)
         clear_bits(adapter, AUTOC2, AUTOC2_LINK_DISABLE);
+    else
+        phy_power_up(adapter);
     if (adapter->family != FAMILY_82599_SFP)
         return;
     clear_bits(adapter, ESDP, ESDP_SDP3); /* Linux's driver switches the laser off when it leaves */

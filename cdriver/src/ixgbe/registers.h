@@ -13,6 +13,7 @@
 #define CTRL_LRST BIT(3)
 #define CTRL_RST BIT(26)
 #define STATUS 0x00008
+#define STATUS_LAN_ID(status) ((status) >> 2 & 3)
 #define STATUS_MASTER_ENABLED BIT(19)
 #define CTRL_EXT 0x00018
 #define CTRL_EXT_NS_DIS BIT(16)
@@ -50,6 +51,7 @@
 #define RAL 0x0A200
 #define RAH 0x0A204
 #define RAH_AV BIT(31)
+#define OTHER_RAH(n) (0x0A20C + 8U * (n))
 #define FCTRL 0x05080
 #define FCTRL_MPE BIT(8)
 #define FCTRL_UPE BIT(9)
@@ -70,7 +72,7 @@
 #define SECRXSTAT_SECRX_RDY BIT(0)
 #define RXCTRL 0x03000
 #define RXCTRL_RXEN BIT(0)
-enum { MTA_COUNT = 128, TRAFFIC_CLASSES = 8 };
+enum { OTHER_RAH_COUNT = 127, MTA_COUNT = 128, TRAFFIC_CLASSES = 8 };
 
 #define RDBAL(n) PER_QUEUE(0x01000, n)
 #define RDBAH(n) PER_QUEUE(0x01004, n)
