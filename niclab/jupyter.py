@@ -1,7 +1,7 @@
 """Starting JupyterLab with the kit's settings, all of which are in `jupyter_settings/`.
 
 jupyter_server_config.json   loopback only, kernels encrypted; no news, update checks or extension catalogue
-labconfig/                   the same for the browser's side
+labconfig/                   the same for the browser's side; a lab's task opens rendered, not as Markdown
 kernels/python3/             this environment's Python, with a debugger that also stops in library code,
                              which is what the driver is once it is installed from a wheel
 """

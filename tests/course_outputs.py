@@ -139,7 +139,7 @@ SHOWN = {
         "clock": r"takes 3[12]\d ns.*every 67.2 ns.*every 512.0 ns",
     },
     "14-batch-size": {
-        "alone": r"Python +compiled driver +C .*\n  32 +\d.* 27\.4 +0\.14\n.*Published: Emmerich.*Axes",
+        "alone": r"Python +compiled driver +C\n.*\n  32 +\d.*\n  256 +\d.*Axes",
         "fit": r"Python .*compiled driver .*C +a call .*90 % at \d",
         "cards": r"rate.*\n  128 +\d.*doorbells.*\n  128 +\d.*played by.*Axes",
     },

@@ -63,6 +63,17 @@ def test_a_widget_of_a_closed_device_says_so_and_stops_asking(lab, make):
     assert elements(widget)[0][1]["data-interval"] == "0"
 
 
+def test_the_last_picture_outlasts_the_device(lab):
+    a = lab.open("a0", ring_size=8)
+    a.send([FRAME])
+    a.flush()
+    seen, unseen = Rings(a, "tx"), Rings(a, "tx")
+    picture = str(seen).partition("\n")[2]
+    a.close()
+    assert "avail.idx = 1" in picture and picture in str(seen) and "as it was last seen" in str(seen)
+    assert "⚠ This device is closed" in str(unseen)
+
+
 def test_a_wrong_argument_is_named(lab):
     with pytest.raises(TypeError, match=r"lab\.open.*not Lab"):
         Rings(lab)

@@ -34,6 +34,7 @@ class Widget(anywidget.AnyWidget):
         self._subject = subject
         self._complaint = ""  # why the last action failed
         self._views = 0
+        self._last_drawn: Child = None
         super().__init__()
         self.on_msg(self._answer)
 
@@ -80,10 +81,15 @@ class Widget(anywidget.AnyWidget):
     def _body(self) -> Child:
         try:
             self._check_subject()
-            drawn = self._draw()
+            self._last_drawn = drawn = tree.flatten(self._draw())
         except DriverError as error:
-            closed = self._subject is not None and self._subject.device.closed
-            return parts.warning("This device is closed: " if closed else "", str(error))
+            if not (self._subject and self._subject.device.closed):
+                return parts.warning(str(error))
+            if not self._last_drawn:
+                return parts.warning(f"This device is closed: {error}")
+            # A later cell has closed it, as every notebook's last does. The text still refers to the picture.
+            note = parts.note("This device is closed. Here it is as it was last seen.")
+            return [note, tree.h("div.past", self._last_drawn, inert=True)]
         # Always there, so that the elements after it stay what they are, and keep the focus.
         return [tree.h("div.complaint", parts.warning(self._complaint) if self._complaint else None), drawn]
 

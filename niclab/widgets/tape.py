@@ -182,7 +182,7 @@ class TapeWidget(Widget):
                 "div.row", parts.button("■ Stop recording", "stop"), f"Run your cells now. {count} so far."
             )
         if subject and subject.device.closed:
-            controls = [parts.warning(f"This device is closed, so {subject.device.name} can record no more.")]
+            controls = [parts.note(f"This device is closed, so {subject.device.name} can record no more.")]
         elif subject and subject.device.read_only:
             controls = [
                 parts.note(f"{subject.device.name} is only being watched: record where its driver runs.")

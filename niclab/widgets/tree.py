@@ -57,6 +57,11 @@ def h(selector: str, *children: Child, **attributes: Any) -> Node:
     return Node(tag, made, _flatten(children, []))
 
 
+def flatten(child: Child) -> list[Node | str]:
+    """The same elements in a list, which unlike a generator can be shown twice."""
+    return _flatten([child], [])
+
+
 def _flatten(children: Iterable[Child], into: list[Node | str]) -> list[Node | str]:
     for child in children:
         if isinstance(child, Node):

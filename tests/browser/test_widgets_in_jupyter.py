@@ -145,6 +145,13 @@ def test_a_graph_is_stepped_started_and_stopped_by_its_buttons(book):
     assert book.value("(graph.running, graph['sink'].packets > 2)") == "(False, True)"
 
 
+def test_a_labs_task_opens_as_a_page_and_not_as_its_source(shared):
+    server = shared.server
+    with shared.page.context.browser.new_page() as page:
+        page.goto(f"{server.origin}/doc/tree/labs/05-transmit/README.md?token={server.token}")
+        expect(page.get_by_role("heading", name="Step 1: send one frame")).to_be_visible()
+
+
 def test_traffic_leaves_nothing_after_a_rerun_a_cleared_output_or_a_restart(book, outside):
     def nothing_is_held():
         wait_until(lambda: not any(map(outside.holder, outside.ports)), "the ports to be free", timeout=60)
