@@ -330,7 +330,8 @@ class _Collector:
         if edited(found) or has_packed or len({each.lab for each in found}) > 1:
             return edited(found)
         # A starter is an honest zero only if nothing beside it could be the real answer under another name.
-        return [] if any(map(_is_stray, files)) else found[:1]
+        starters = {file for each in found for file in each.files.values()}
+        return [] if any(_is_stray(file) for file in files if file not in starters) else found[:1]
 
     def _nothing_in(self, files: list[_File], lab: str) -> str:
         names = sorted({each.name for each in files})

@@ -81,9 +81,8 @@ def _similarity(book: Book, root: Path) -> None:
 
 def _mistake(failure: Failure) -> str:
     """A failure without what differs from one student to the next."""
-    text = (
-        failure.because.split("\n")[0] or f"expected {failure.expected}; saw {failure.saw.partition(':')[0]}"
-    )
+    saw = failure.saw.partition(":")[0]
+    text = failure.because.split("\n")[0] or f"expected: {failure.expected}; saw: {saw}"
     plain = "".join(c if c.isprintable() else " " for c in text)
     return plain[:200] if failure.because else re.sub(r"\b(0x[0-9a-f]+|\d+)\b", "N", plain)[:200]
 

@@ -123,12 +123,7 @@ def people_in(path: Path, encoding: str = "") -> tuple[list[str], list[tuple[int
     header, rows = read_table(path, is_heading, "a column such as Student ID, Username or Email", encoding)
     folded = [fold(cell) for cell in header]
     columns = {}
-    if (
-        "id" in folded
-        and "section" in folded
-        and folded[0] in ("student", "lastname")
-        and "sisloginid" in folded
-    ):
+    if {"id", "section", "sisloginid"} <= set(folded) and {"student", "lastname"} & set(folded):
         columns["canvas"] = folded.index("id")
         folded[columns["canvas"]] = ""
     for field, headings in _HEADINGS.items():
@@ -151,7 +146,7 @@ def people_in(path: Path, encoding: str = "") -> tuple[list[str], list[tuple[int
                 f"{path}, line {line}: a spreadsheet has rounded the id to {number}. Export the file again, "
                 "and do not save it from a spreadsheet unless that column is formatted as text."
             )
-        canvas_extra = "canvas" in columns and (fold(cells[0]) in CANVAS_EXTRAS or not values["canvas"])
+        canvas_extra = "canvas" in columns and (CANVAS_EXTRAS & set(map(fold, cells)) or not values["canvas"])
         if any(values.values()) and not canvas_extra:
             people.append((line, Student(**values), cells))
     return header, people

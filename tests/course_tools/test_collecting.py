@@ -92,6 +92,11 @@ def test_a_renamed_c_file_is_known_by_its_functions(tmp_path):
     assert (attempt.language, attempt.notes) == ("c", ("lab5.c was taken for transmit.c",))
 
 
+def test_a_renamed_starter_is_an_answer_too(tmp_path):
+    attempt = only_attempt(found(tmp_path, {f"{ZOE}/lab5.py": STARTER}))
+    assert attempt.files == {"transmit.py": STARTER}
+
+
 def test_names_in_any_script_in_a_zip_that_does_not_declare_them(tmp_path):
     names = [f"{name}_7_assignsubmission_file/transmit.py".encode() for name in ("王 伟", "Дарья Иванова")]
     data = zipped({str(n) * len(name): RIGHT for n, name in enumerate(names)})

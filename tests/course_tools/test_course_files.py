@@ -46,11 +46,16 @@ def test_a_code_page_is_found_or_can_be_named(tmp_path):
     assert roster(tmp_path, "ID,Name\n1,Łęcka".encode("cp1250"), "cp1250")[0].name == "Łęcka"
 
 
-def test_canvas_s_own_rows_are_no_students(tmp_path):
-    text = (
-        "Student,ID,SIS User ID,SIS Login ID,Section,Lab (7)\n,,,,,Manual Posting\n  Points Possible,,,,,22\n"
-    )
-    [student] = roster(tmp_path, text + '"Kim, Alex",501,,akim,A,\n"Student, Test",9,,f00d,A,\n')
+@pytest.mark.parametrize("order", [1, -1], ids=["as exported", "columns moved"])
+def test_canvas_s_own_rows_are_no_students(tmp_path, order):
+    rows = [
+        "Student;ID;SIS User ID;SIS Login ID;Section;Lab (7)",
+        ";;;;;Manual Posting",
+        "  Points Possible;;;;;22",
+        "Kim, Alex;501;;akim;A;",
+        "Student, Test;9;;f00d;A;",
+    ]
+    [student] = roster(tmp_path, "\n".join(";".join(row.split(";")[::order]) for row in rows))
     assert (student.canvas, student.number, student.id) == ("501", "", "akim")
 
 
