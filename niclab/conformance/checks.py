@@ -11,6 +11,7 @@ from niclab.conformance.cable import (
     QUIET,
     Cable,
     CheckFailedError,
+    End,
     NotApplicableError,
     expect,
     pool_available,
@@ -258,6 +259,10 @@ def _wakes_up(cable: Cable, mode: Mode) -> None:
         raise NotApplicableError("the sysfs platform has no interrupts")
     cable.need_two_ports()  # for two threads
     a, b = cable.open(mode=mode)
+    expect_wake_ups(cable, a, b, frame)
+
+
+def expect_wake_ups(cable: Cable, a: End, b: End, numbered: Callable[[int], bytes]) -> None:
     before = b.stats.interrupts
     with ThreadPoolExecutor(1) as sleeper:
         # The frame comes before, while and after the receiver goes to sleep. On a busy machine the last takes
@@ -267,10 +272,10 @@ def _wakes_up(cable: Cable, mode: Mode) -> None:
                 break
             started, waiting = time.monotonic(), sleeper.submit(b.wait, cable.patience + delay)
             time.sleep(delay)
-            a.send([frame(number)])
+            a.send([numbered(number)])
             woke = waiting.result() and time.monotonic() - started < cable.patience + delay
             expect(woke, f"{b.name} slept on though a frame had come, {delay:g} s into its wait")
-            expect(b.receive(0) == [frame(number)], f"{b.name} woke up without its frame")
+            expect(b.receive(0) == [numbered(number)], f"{b.name} woke up without its frame")
     expect(b.stats.interrupts > before, f"{b.name} never got an interrupt")
 
 

@@ -9,7 +9,7 @@ from typing import cast
 
 from niclab import cdriver
 from niclab.conformance.cable import QUIET, Cable, CheckFailedError, End, NotApplicableError, expect
-from niclab.conformance.checks import NOBODY, Check, expect_error, frame
+from niclab.conformance.checks import NOBODY, Check, expect_error, expect_wake_ups, frame
 from pydriver import Counters, Details, Extra, FrameError, Mark, Nic
 from pydriver.deadline import poll_until
 from pydriver.ixgbe.rss import DEFAULT_KEY, toeplitz
@@ -260,7 +260,9 @@ def throttling(cable: Cable) -> None:
         expect(interrupts <= seconds / 1e-3 + 2, f"there were {interrupts} interrupts in {seconds:.3f} s")
         if interrupts:
             return
-    raise NotApplicableError("this machine is too slow for the receiver ever to catch up and sleep")
+    # On a machine too slow even for those, the receiver goes to sleep before a frame is sent.
+    cable.need_two_ports()
+    expect_wake_ups(cable, a, queue, lambda n: ip_frame("10.0.0.1", "10.0.0.2", UDP, size=100 + n))
 
 
 @check(Extra.LOOPBACK)
