@@ -5,7 +5,7 @@ from hypothesis import settings
 
 import niclab
 
-pytest_plugins = ["strict_skips"]
+pytest_plugins = ["strict_skips", "tiers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

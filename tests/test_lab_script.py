@@ -72,13 +72,14 @@ def machine(tmp_path, request):
 
 
 def test_what_each_form_runs(machine):
-    quick = "not vm and not browser and not slow"
+    parallel = ["--numprocesses", "auto"]
     for args, command in [
         ([], ["niclab", "jupyter", f"{machine.kit}/work"]),
         (["replay", "my file"], ["niclab", "replay", "my file"]),
         (["python", "-c", "1 + 1"], ["python", "-c", "1 + 1"]),
-        (["test", "-k", "a or b"], ["pytest", "-m", quick, "-k", "a or b"]),
-        (["test", "-x", "--all", "-k", "a or b"], ["pytest", "-m", "", "-x", "-k", "a or b"]),
+        (["test", "-k", "a or b"], ["pytest", "--tier", "quick", *parallel, "-k", "a or b"]),
+        (["test", "--ci"], ["pytest", "--tier", "ci", *parallel]),
+        (["test", "-x", "--all", "-q"], ["pytest", "--tier", "all", *parallel, "-x", "-q"]),
     ]:
         assert machine.run(*args).stdout.splitlines() == command
     assert len(machine.calls("uv pip")) == 2  # The packages and the kit, on the first run only.
