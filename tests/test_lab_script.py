@@ -72,7 +72,7 @@ def machine(tmp_path, request):
 
 
 def test_what_each_form_runs(machine):
-    parallel = ["--numprocesses", "auto"]
+    parallel = ["--numprocesses", "auto", "--dist", "loadgroup"]
     for args, command in [
         ([], ["niclab", "jupyter", f"{machine.kit}/work"]),
         (["replay", "my file"], ["niclab", "replay", "my file"]),
