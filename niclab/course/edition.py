@@ -27,6 +27,7 @@ SHIPPED = (
     *("meson.build", "pyproject.toml", "requirements.lock", ".vscode", ".clang-tidy"),
     *("pydriver", "cdriver", "model82599", "niclab", "provisioning"),
     *("notebooks", "labs", "docs", "benchmarks"),
+    *("Containerfile", ".dockerignore", ".devcontainer", "helm"),
 )
 LITTER = re.compile(r"\..*|__pycache__|build|.*(~|\.orig|\.bak|\.pyc)")
 SOLUTION = re.compile(rb"(?m)^[ \t]*(#|//) end solution\s*$")
