@@ -10,6 +10,7 @@ import pytest
 from handins import need
 
 from niclab import resources
+from niclab.course import cgroups
 
 SET_UP = """
 python -c 'import fcntl, socket, struct  # SIOCSIFFLAGS: loopback up
@@ -18,6 +19,17 @@ mount -t tmpfs stage /mnt
 mkdir /mnt/etc /mnt/scratch
 cp -a /etc/. /mnt/etc
 mount --bind /mnt/etc /etc
+"""
+# Under cgroup version 2, `alone COMMAND` gives the command a group to itself, as systemd would.
+OWN_GROUPS = """
+export GROUP=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
+mkdir "$GROUP/script" "$GROUP/alone"
+echo 0 >"$GROUP/script/cgroup.procs"
+echo +memory +pids +cpu >"$GROUP/cgroup.subtree_control"
+exec "$@"
+"""
+ALONE = """
+alone() { [ -z "$GROUP" ] || echo 0 >"$GROUP/alone/cgroup.procs"; exec "$@"; }
 """
 
 
@@ -37,7 +49,9 @@ def run_apart(script, **files):
     ]
     unshare = [need("unshare"), "--mount", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
     env = {"PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
-    whole = "\n".join([SET_UP, *steps, "cd /mnt/scratch", script])
+    whole = "\n".join([SET_UP, ALONE, *steps, "cd /mnt/scratch", script])
+    if cgroups.own_scope() and cgroups.is_version_2(Path("/sys/fs/cgroup")):
+        unshare = [*cgroups.own_scope(), "sh", "-ec", OWN_GROUPS, "sh", *unshare]
     done = subprocess.run([*unshare, "sh", "-ec", whole], capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stdout + done.stderr[-6000:]
     return done.stdout

@@ -8,10 +8,19 @@ from pathlib import Path
 from typing import NoReturn
 
 from niclab import jupyter, workspace
+from niclab.course import cgroups
 from pydriver.errors import SetupError
 
 CONFIG = Path(__file__).resolve().with_name("jupyterhub_config.py")
 WORK = "niclab"  # in each student's home
+
+# Put before each kernel and terminal. When memory runs out, Linux then stops one of them and not the server.
+_AS_PROGRAM = """
+echo 1000 >/proc/self/oom_score_adj
+[ -z "$NICLAB_PROGRAMS_CGROUP" ] || echo 0 >"$NICLAB_PROGRAMS_CGROUP/cgroup.procs"
+exec "$@"
+"""
+AS_PROGRAM = ["/bin/sh", "-c", _AS_PROGRAM, "sh"]
 
 
 def launch(folder: Path, extra_args: Sequence[str]) -> NoReturn:
@@ -25,8 +34,20 @@ def launch(folder: Path, extra_args: Sequence[str]) -> NoReturn:
             raise SetupError(f"students cannot enter {closed}, which holds {path}: install the kit in /opt")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     os.chdir(folder)
-    command = [sys.executable, "-P", "-m", "jupyterhub", "--config", str(CONFIG), *extra_args]
-    os.execve(sys.executable, command, jupyter.environment())
+    hub = [sys.executable, "-P", "-m", "jupyterhub", "--config", str(CONFIG), *extra_args]
+    command = [*cgroups.own_scope(), *hub]
+    os.execvpe(command[0], command, jupyter.environment())
+
+
+def limited_server() -> list[str]:
+    """Jupyter's arguments for a server that runs within limits."""
+    # Not a login shell, which would drop the kit's commands from PATH.
+    terminal = {"shell_command": [*AS_PROGRAM, os.environ.get("SHELL") or "/bin/sh"]}
+    return [
+        "--ServerApp.kernel_websocket_connection_class=niclab.course.limited_server.Connection",
+        "--MappingKernelManager.kernel_manager_class=niclab.course.limited_server.KernelManager",
+        f"--ServerApp.terminado_settings={terminal!r}",
+    ]
 
 
 def serve(arguments: Sequence[str]) -> NoReturn:
@@ -34,7 +55,7 @@ def serve(arguments: Sequence[str]) -> NoReturn:
     os.umask(0o077)
     workspace.init(folder := Path.home() / WORK)
     os.environ["NICLAB_WORK"] = str(folder)
-    jupyter.launch(folder, arguments, module="jupyterhub.singleuser")
+    jupyter.launch(folder, [*limited_server(), *arguments], module="jupyterhub.singleuser")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from traitlets import TraitError
+
 from niclab import workspace
+from niclab.course.spawner import LimitedSpawner
+from pydriver.errors import SetupError
 
 c: Any = get_config()  # type: ignore[name-defined]  # noqa: F821
 
@@ -16,7 +20,7 @@ c.JupyterHub.bind_url = "http://127.0.0.1:8000"
 c.JupyterHub.authenticator_class = "pam"
 c.PAMAuthenticator.allowed_groups = {"niclab"}
 c.Authenticator.allow_existing_users = False  # leaving the group is leaving the course
-c.JupyterHub.spawner_class = "localprocess"
+c.JupyterHub.spawner_class = LimitedSpawner
 c.Spawner.cmd = [sys.executable, "-P", "-m", "niclab.course.hub"]
 c.Spawner.default_url = f"/lab/tree/{workspace.first_notebook() or ''}"
 c.Spawner.environment = {"NICLAB_PLATFORM": "embedded"}
@@ -27,3 +31,10 @@ c.Spawner.http_timeout = c.Spawner.start_timeout = 300
 
 if Path("settings.py").is_file():
     load_subconfig("settings.py", str(Path.cwd()))  # type: ignore[name-defined]  # noqa: F821
+
+# Now, so that the instructor hears of a limit that cannot work, and not the first student.
+if c.JupyterHub.spawner_class is LimitedSpawner:
+    try:
+        LimitedSpawner(config=c).prepare()
+    except (SetupError, TraitError) as error:
+        sys.exit(f"niclab: {error}")
