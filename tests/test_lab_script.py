@@ -6,10 +6,11 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
-BASICS = "sh cat chmod cksum cp cut dirname env grep ls mkdir readlink rm sleep flock"
+BASICS = "sh cat chmod cksum cp cut dirname env grep ls mkdir readlink rm sleep flock perl"
 NEEDS_INSTALLER = r"""
 case "$*" in *qemu*) cp "$BIN/true" "$BIN/qemu-system-x86_64" ;; esac
 case "$*" in *gcc*) cp "$BIN/true" "$BIN/cc" ;; esac
@@ -96,7 +97,7 @@ def test_set_up_leaves_input_and_output_to_the_command(machine):
     ("manager", "packages"),
     [
         ("apt-get", "qemu-system-x86 gcc libc6-dev"),
-        ("dnf", "qemu-system-x86-core gcc"),
+        ("dnf", "qemu-system-x86-core gcc libasan libubsan"),
         ("pacman", "qemu-system-x86 gcc"),
         ("zypper", "qemu-x86 gcc"),
     ],
@@ -113,13 +114,65 @@ def test_qemu_and_a_compiler_are_installed(machine, manager, packages, user):
     assert bool(machine.calls("sudo")) == (user != 0)
 
 
-def test_a_mac_uses_homebrew_without_sudo_and_locks_without_flock(machine):
-    machine.remove("qemu-system-x86_64", "flock")
-    (machine.bin / "perl").symlink_to(shutil.which("perl"))
-    machine.add("uname", "echo Darwin", logged=False)
-    machine.add("brew", NEEDS_INSTALLER)
-    assert machine.run().returncode == 0
-    assert machine.calls("brew") + machine.calls("sudo") == ["brew install qemu"]
+@pytest.mark.parametrize(
+    ("manager", "version", "packages"),
+    [
+        ("dnf", "cc (GCC) 15.2.1", "libasan libubsan"),
+        ("dnf", "clang version 21.1.0", "compiler-rt"),
+        ("apt-get", "Debian clang version 14.0.6", "libclang-rt-dev"),
+    ],
+)
+def test_the_sanitizers_of_a_compiler_that_lacks_them_are_installed(machine, manager, version, packages):
+    machine.add("cc", f'case "$*" in *-fsanitize*) exit 1 ;; esac; echo "{version}"', logged=False)
+    machine.add(manager, "exit 1")
+    result = machine.run()
+    assert machine.calls(manager)[-1].endswith(f" {packages}")
+    assert "ask an administrator" in result.stderr
+    assert result.returncode == 0  # all but the answers in C works without them
+
+
+def test_a_real_compiler_with_its_sanitizers_needs_nothing(machine):
+    machine.add("cc", f'PATH="{os.environ["PATH"]}" exec cc "$@"', logged=False)
+    machine.add("dnf")
+    assert machine.run().returncode == 0 and not machine.calls("dnf")
+
+
+def make_a_mac(machine, processor):
+    """It has no flock, no QEMU and too old a Python. An older one's readlink has no -f."""
+    machine.remove("qemu-system-x86_64", "flock", "readlink")
+    machine.add("python3", "exit 1", logged=False)
+    machine.add("uname", f'[ "$1" = -m ] && echo {processor} || echo Darwin', logged=False)
+
+
+# On a real Mac, ./lab would find the real Homebrew and QEMU.
+not_on_a_mac = pytest.mark.skipif(sys.platform == "darwin", reason="this Mac's own packages are in the way")
+
+
+@not_on_a_mac
+@pytest.mark.parametrize(
+    ("processor", "managers", "command"),
+    [
+        ("arm64", ["brew", "port"], "brew install qemu"),
+        ("arm64", ["port"], "port -N install qemu"),
+        ("x86_64", ["brew", "port"], "port -N install qemu"),
+        ("x86_64", ["brew"], "brew install qemu"),
+    ],
+)
+def test_a_mac_uses_the_manager_that_has_packages_for_it(machine, processor, managers, command):
+    make_a_mac(machine, processor)
+    for manager in managers:
+        machine.add(manager, NEEDS_INSTALLER)
+    assert machine.run().stdout.splitlines() == ["niclab", "jupyter", f"{machine.kit}/work"]
+    assert machine.calls("brew") + machine.calls("port") == [command]
+    assert bool(machine.calls("sudo")) == command.startswith("port")  # Homebrew refuses root
+
+
+@not_on_a_mac
+@pytest.mark.parametrize(("processor", "manager"), [("arm64", "Homebrew"), ("x86_64", "MacPorts")])
+def test_a_mac_is_pointed_to_a_manager_that_it_can_install(machine, processor, manager):
+    make_a_mac(machine, processor)
+    result = machine.run()
+    assert result.returncode == 1 and f"missing: qemu. Install {manager}" in result.stderr
 
 
 def test_without_sudo_it_names_the_command_and_doctor_still_runs(machine):
