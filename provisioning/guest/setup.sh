@@ -22,6 +22,8 @@ install_packages() {
     echo "Installing ${missing[*]}"
     export DEBIAN_FRONTEND=noninteractive
     local apt=(apt-get -qq -o DPkg::Lock::Timeout=600 -o Dpkg::Use-Pty=0)
+    # Debian's image runs apt daily by itself. `update` would not wait for that, and leave no package lists.
+    systemctl stop apt-daily.timer apt-daily.service
     "${apt[@]}" update || true # If it matters, the install fails too.
     dpkg --configure -a || true # Finish what an interrupted `vagrant up` began.
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/var/log/niclab-apt.log ||

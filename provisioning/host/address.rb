@@ -27,7 +27,7 @@ module Niclab
       deadline = Time.now + PATIENCE
       (1..).each do |attempt|
         answer = ask(port, token)
-        return if answer == :ready
+        break if answer == :ready
         raise Error, "Port #{port} of this host no longer leads to Jupyter. Run `vagrant reload`." if answer == :wrong && attempt > 10
 
         if Time.now > deadline || ((attempt % 10).zero? && guest("systemctl is-active niclab-jupyter").strip != "active")

@@ -3,6 +3,7 @@
 require "json"
 require "rubygems/package"
 require "tmpdir"
+require "vagrant/util/busy"
 require_relative "image"
 
 module Niclab
@@ -11,24 +12,33 @@ module Niclab
     DISK_GIB = 20
     LOCK = Mutex.new # Two VMs come up in parallel.
 
-    # Gives the VM its box. If that must be made, the block gets the image and a scratch folder, and returns
-    # the box's files as {name => path}.
-    def self.ensure(vm, settings, **metadata, &contents)
+    # Gives the VM its box. One that `whole` rejects is made again. To make it, the block gets the image and a
+    # scratch folder, and returns the box's files as {name => path}.
+    def self.ensure(vm, settings, whole, **metadata, &contents)
       image = Image.new(settings)
       LOCK.synchronize do
-        vm.box ||= vm.env.boxes.find(image.box_name, vm.provider_name, ">= 0") || build(vm, image, metadata, &contents)
+        box = vm.env.boxes.find(image.box_name, vm.provider_name, ">= 0")
+        vm.box = (box && whole.call(box)) ? box : build(vm, image, metadata, box, &contents)
       end
     end
 
-    def self.build(vm, image, metadata)
+    def self.build(vm, image, metadata, broken)
       vm.ui.info("Making the box #{image.box_name}. This happens once.")
+      broken&.destroy!
       Dir.mktmpdir("niclab-box", vm.env.tmp_path) do |folder|
         path, sha512 = image.fetch(folder, vm.ui)
-        files = yield(path, folder).merge("metadata.json" => File.join(folder, "metadata.json"))
+        files = unless_interrupted { yield(path, folder) }.merge("metadata.json" => File.join(folder, "metadata.json"))
         File.write(files["metadata.json"], JSON.dump(provider: vm.provider_name, **metadata))
         # libvirt keeps a copy of the disk under the box's name and version, so the version follows the contents.
         vm.env.boxes.add(pack(files, File.join(folder, "box.tar")), image.box_name, "13.#{sha512[0, 7].to_i(16)}")
       end
+    end
+
+    # After Ctrl-C, Vagrant takes every failure of a provider's command for a success, and half a disk would be kept.
+    def self.unless_interrupted(&block)
+      interrupted = false
+      result = Vagrant::Util::Busy.busy(-> { interrupted = true }, &block)
+      interrupted ? raise(Vagrant::Errors::VagrantInterrupt) : result
     end
 
     def self.pack(files, archive)
@@ -44,6 +54,6 @@ module Niclab
       archive
     end
 
-    private_class_method :build, :pack
+    private_class_method :build, :unless_interrupted, :pack
   end
 end

@@ -10,9 +10,17 @@ module Niclab
   module Host
     module_function
 
-    def linux? = RbConfig::CONFIG["host_os"].include?("linux")
-    def windows? = Vagrant::Util::Platform.windows?
-    def program?(name) = !Vagrant::Util::Which.which(name).nil?
+    def linux?
+      RbConfig::CONFIG["host_os"].include?("linux")
+    end
+
+    def windows?
+      Vagrant::Util::Platform.windows?
+    end
+
+    def program?(name)
+      !Vagrant::Util::Which.which(name).nil?
+    end
 
     # The CPU, by Debian's name for it. Vagrant's own Ruby may be an x86-64 program emulated on an ARM machine.
     def arch
@@ -30,7 +38,15 @@ module Niclab
       `uname -m`.strip
     end
 
-    def memory_mib = linux? ? File.read("/proc/meminfo")[/^MemTotal:\s*(\d+)/, 1].to_i / 1024 : nil
+    # A path as the host's own programs spell it. Vagrant adds the prefix \\?\ for long paths on Windows, but gives
+    # such a path only to VBoxManage's `import` and `sharedfolder`, so no other command is known to take one.
+    def native_path(path)
+      Vagrant::Util::Platform.windows_path(path.to_s).delete_prefix("\\\\?\\")
+    end
+
+    def memory_mib
+      linux? ? File.read("/proc/meminfo")[/^MemTotal:\s*(\d+)/, 1].to_i / 1024 : nil
+    end
 
     def port_free?(port)
       TCPServer.new("127.0.0.1", port).close

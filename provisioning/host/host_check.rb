@@ -56,7 +56,7 @@ module Niclab
     def no_provider
       return "VirtualBox is not installed. Install version 7.1 or later. #{NO_VM}" unless Host.linux?
 
-      "Neither libvirt nor VirtualBox is installed and running. On Debian or Ubuntu:\n    #{Libvirt.install}\n  #{NO_VM}"
+      "Neither libvirt nor VirtualBox is installed and running. To get libvirt:\n    #{Libvirt.install}\n  #{NO_VM}"
     end
 
     def memory

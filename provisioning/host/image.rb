@@ -18,7 +18,9 @@ module Niclab
     end
 
     # Another source or checksum is another box, so a changed setting is never answered from the old one.
-    def box_name = "niclab-debian-#{Host.arch}-#{Digest::SHA256.hexdigest(source + @pinned)[0, 8]}"
+    def box_name
+      "niclab-debian-#{Host.arch}-#{Digest::SHA256.hexdigest(source + @pinned)[0, 8]}"
+    end
 
     # The path and the SHA-512 of the verified image. A download goes into `folder`.
     def fetch(folder, ui)
@@ -38,7 +40,9 @@ module Niclab
 
     private
 
-    def remote? = source.include?("://")
+    def remote?
+      source.include?("://")
+    end
 
     def published_sha512(folder)
       directory, _, name = source.rpartition("/")

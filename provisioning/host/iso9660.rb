@@ -28,11 +28,18 @@ module Niclab
 
       private
 
-      def fill(bytes) = bytes.b + ("\0" * (-bytes.bytesize % SECTOR))
+      def fill(bytes)
+        bytes.b + ("\0" * (-bytes.bytesize % SECTOR))
+      end
 
       # 7.2.3 and 7.3.3: numbers are stored twice, once in each byte order.
-      def both16(number) = [number, number].pack("vn")
-      def both32(number) = [number, number].pack("VN")
+      def both16(number)
+        [number, number].pack("vn")
+      end
+
+      def both32(number)
+        [number, number].pack("VN")
+      end
 
       # 9.1: a directory record, dated 2000-01-01.
       def record(name, sector, size, flags)

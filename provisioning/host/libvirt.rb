@@ -27,7 +27,7 @@ module Niclab
         # With two emulated CPUs, QEMU 10.0 can leave an interrupt in service for ever, which hangs the guest.
         provider.cpus = settings.cpus || (kvm?(settings) ? 2 : 1)
         kvm?(settings) ? provider.cpu_mode = "host-passthrough" : emulate_cpu(provider)
-        provider.graphics_type = "none"
+        provider.graphics_type = "none" # A VNC server would be open to the host's other users.
         provider.memballoon_enabled = false
         provider.inputs = []
         provider.machine_type = arm? ? "virt" : "q35"
@@ -43,7 +43,9 @@ module Niclab
       end
 
       def make_box(vm, machine)
-        Box.ensure(vm, machine.settings, format: "qcow2", virtual_size: Box::DISK_GIB) { |image| { "box.img" => image } }
+        whole = ->(box) { box.directory.join("box.img").file? }
+        metadata = { format: "qcow2", virtual_size: Box::DISK_GIB }
+        Box.ensure(vm, machine.settings, whole, **metadata) { |image| { "box.img" => image } }
       end
 
       def before_boot(vm, machine)
@@ -70,11 +72,18 @@ module Niclab
         tunnel && tunnel.basename.to_s[/\d+/].to_i
       end
 
-      def installed? = Host.linux? && Vagrant.has_plugin?("vagrant-libvirt") && !socket.nil?
+      def installed?
+        Host.linux? && Vagrant.has_plugin?("vagrant-libvirt") && !socket.nil?
+      end
 
+      # A distribution's build of the plugin does not work with HashiCorp's build of Vagrant, the one that Ubuntu needs.
       def install
-        qemu = arm? ? "qemu-system-arm qemu-efi-aarch64" : "qemu-system-x86"
-        "sudo apt install vagrant-libvirt libvirt-daemon-system qemu-utils #{qemu}"
+        return "sudo dnf install vagrant-libvirt @vagrant" if Host.program?("dnf")
+
+        packages = "libvirt-daemon-system qemu-utils #{arm? ? 'qemu-system-arm qemu-efi-aarch64' : 'qemu-system-x86'}"
+        return "sudo apt install vagrant-libvirt #{packages}" unless Vagrant.in_installer?
+
+        "sudo apt install #{packages} libvirt-dev build-essential pkg-config && vagrant plugin install vagrant-libvirt"
       end
 
       def problems(settings)
@@ -86,10 +95,21 @@ module Niclab
 
       private
 
-      def arm? = Host.arch == "arm64"
-      def kvm?(settings) = !settings.emulate && File.exist?("/dev/kvm")
-      def socket = SOCKETS.find { |path| File.socket?(path) }
-      def arm_firmware = ARM_FIRMWARE.find { |path| File.exist?(path) }
+      def arm?
+        Host.arch == "arm64"
+      end
+
+      def kvm?(settings)
+        !settings.emulate && File.exist?("/dev/kvm")
+      end
+
+      def socket
+        SOCKETS.find { |path| File.socket?(path) }
+      end
+
+      def arm_firmware
+        ARM_FIRMWARE.find { |path| File.exist?(path) }
+      end
 
       # On x86, a plain CPU plus the x86-64-v2 level that DPDK and NumPy ask for. Newer vector units emulate
       # slowly, and on an Intel model Linux would switch page tables at each system call, against Meltdown.
@@ -102,7 +122,7 @@ module Niclab
       def plugin_problem
         return if Vagrant.has_plugin?("vagrant-libvirt")
 
-        "Vagrant's libvirt plugin is missing. Run `#{install}`, or `vagrant plugin install vagrant-libvirt`."
+        "Vagrant's libvirt plugin is missing. Run `#{install}`."
       end
 
       def daemon_problem

@@ -5,8 +5,8 @@ require_relative "error"
 require_relative "host"
 
 module Niclab
-  # Adds to the domain what vagrant-libvirt has no setting for: the IOMMU, the lab ports, the host's cards and QEMU's user.
-  # This is done before every boot, so `vagrant reload` is enough to change the ports.
+  # Adds to the domain what vagrant-libvirt has no setting for: the IOMMU, the lab ports, the host's cards, a video
+  # device and QEMU's user. This is done before every boot, so `vagrant reload` is enough to change the ports.
   class LibvirtDomain
     FIRST_SLOT = 0x10 # On the root bus, clear of libvirt's own devices. There each port is an IOMMU group.
     CABLE_LOCK = Mutex.new
@@ -18,7 +18,9 @@ module Niclab
       @domain = REXML::Document.new(@libvirt.lookup_domain_by_uuid(vm.id).xml_desc(1)).root
     end
 
-    def management_mac = @domain.elements["devices/interface/mac"].attributes["address"]
+    def management_mac
+      @domain.elements["devices/interface/mac"].attributes["address"]
+    end
 
     def define
       add_iommu
@@ -26,7 +28,7 @@ module Niclab
       run_as_student
       @domain.add_namespace("qemu", "http://libvirt.org/schemas/domain/qemu/1.0")
       command_line = replace(@domain, "qemu:commandline")
-      qemu_arguments.each { |word| command_line.add_element("qemu:arg", "value" => word) }
+      (video_device + lab_ports).each { |word| command_line.add_element("qemu:arg", "value" => word) }
       @libvirt.define_domain_xml(@domain.to_s)
     end
 
@@ -59,7 +61,9 @@ module Niclab
       end
     end
 
-    def pci_address(*numbers) = %w[domain bus slot function].zip(numbers.map { |number| format("0x%x", number) }).to_h
+    def pci_address(*numbers)
+      %w[domain bus slot function].zip(numbers.map { |number| format("0x%x", number) }).to_h
+    end
 
     # libvirt's own user cannot enter a private home, and the files that it made would not be the student's.
     # QEMU keeps libvirt's group, which lets it into libvirt's folders.
@@ -69,9 +73,15 @@ module Niclab
       seclabel.add_element("label").text = "+#{Process.uid}:#{usual.split(':').last}"
     end
 
+    # Debian's GRUB for x86 draws on a screen, and with no video device the guest never leaves the firmware. It cannot
+    # be a <video> element: in a domain without graphics, vagrant-libvirt deletes that at each start.
+    def video_device
+      Host.arch == "arm64" ? [] : ["-device", "VGA,bus=pcie.0,addr=0x#{(FIRST_SLOT - 1).to_s(16)}"]
+    end
+
     # A cable is a hub inside QEMU, which passes every frame and sends none of its own. Its spare, unconnected
     # port always accepts a frame, so a closed far end never blocks the sender.
-    def qemu_arguments
+    def lab_ports
       @machine.ports.each_with_index.flat_map do |port, index|
         hub = "hubport,hubid=#{port.cable_index}"
         words = ["-netdev", "#{hub},id=#{port.name}", "-device", nic(port, FIRST_SLOT + index)]

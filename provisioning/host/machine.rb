@@ -3,9 +3,17 @@
 module Niclab
   # One end of a cable. The guest knows it by its MAC address, which is the same on every provider.
   Port = Struct.new(:cable, :cable_index, :side, :peer_is_here) do
-    def name = "#{cable}#{side}"
-    def mac = format("02:4e:4c:00:%02x:%02x", cable_index, side)
-    def wiring = [name, mac, peer_is_here ? "#{cable}#{1 - side}" : "-"].join(",")
+    def name
+      "#{cable}#{side}"
+    end
+
+    def mac
+      format("02:4e:4c:00:%02x:%02x", cable_index, side)
+    end
+
+    def wiring
+      [name, mac, peer_is_here ? "#{cable}#{1 - side}" : "-"].join(",")
+    end
   end
 
   # A VM of the lab, and the cable ends that it holds.
@@ -27,7 +35,9 @@ module Niclab
       @settings = settings
     end
 
-    def wanted? = (name == "lab") == (settings.machines == 1)
+    def wanted?
+      (name == "lab") == (settings.machines == 1)
+    end
 
     def ports
       sides = SIDES.fetch(name)
@@ -37,12 +47,18 @@ module Niclab
     end
 
     # How the guest finds its lab ports: see guest/files/usr/local/sbin/niclab-ports.
-    def wiring = (ports + settings.passthrough).map(&:wiring)
+    def wiring
+      (ports + settings.passthrough).map(&:wiring)
+    end
 
-    def jupyter_port = settings.jupyter_port + (name == "forwarder" ? 1 : 0)
+    def jupyter_port
+      settings.jupyter_port + (name == "forwarder" ? 1 : 0)
+    end
 
     # The provider that holds this VM, or nil if it has not been made.
-    def provider = %w[libvirt virtualbox].find { |provider| File.exist?(state_path(provider, "id")) }
+    def provider
+      %w[libvirt virtualbox].find { |provider| File.exist?(state_path(provider, "id")) }
+    end
 
     def state_path(provider, file)
       File.expand_path(File.join(ENV.fetch("VAGRANT_DOTFILE_PATH", ".vagrant"), "machines", name, provider, file),

@@ -14,7 +14,9 @@ module Niclab
   class Pack < Vagrant.plugin("2", :command)
     SHUTDOWN_SECONDS = 600
 
-    def self.synopsis = "packs the provisioned VM, so that `vagrant up` needs no internet"
+    def self.synopsis
+      "packs the provisioned VM, so that `vagrant up` needs no internet"
+    end
 
     def execute
       arguments = parse_options(parser) or return 0

@@ -6,9 +6,17 @@ require_relative "host"
 module Niclab
   # A card of the host that becomes a lab port. Its MAC address is its own, so the guest knows it by its slot.
   HostCard = Struct.new(:address, :index) do
-    def name = "p#{index}"
-    def slot = 0x18 + index # After the eight that cables can take.
-    def wiring = [name, format("0000:00:%02x.0", slot), "-"].join(",")
+    def name
+      "p#{index}"
+    end
+
+    def slot
+      0x18 + index # After the eight that cables can take.
+    end
+
+    def wiring
+      [name, format("0000:00:%02x.0", slot), "-"].join(",")
+    end
   end
 
   # The `passthrough` setting: which cards, and whether the host can spare them.

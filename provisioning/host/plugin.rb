@@ -6,7 +6,7 @@ require_relative "pack"
 require_relative "settings"
 
 module Niclab
-  # A step of `vagrant up` that calls the provider's method of this name, if it has one.
+  # A step of a Vagrant command that calls the provider's method of this name, if it has one.
   def self.step(method)
     Class.new do
       define_method(:initialize) { |app, _env| @app = app }
@@ -22,6 +22,7 @@ module Niclab
   MakeBox = step(:make_box)
   BeforeBoot = step(:before_boot)
   AfterBoot = step(:after_boot)
+  AfterDestroy = step(:after_destroy)
 
   # Hooks those steps into Vagrant's own. The Vagrantfile loads this plugin, so there is nothing to install.
   class Plugin < Vagrant.plugin("2")
@@ -34,6 +35,7 @@ module Niclab
       require "vagrant/action/builtin/handle_box"
       hook.before(Vagrant::Action::Builtin::HandleBox, MakeBox)
       hook.before(VagrantPlugins::ProviderVirtualBox::Action::Boot, BeforeBoot)
+      hook.after(VagrantPlugins::ProviderVirtualBox::Action::Destroy, AfterDestroy)
       hook.after(Vagrant::Action::Builtin::WaitForCommunicator, AfterBoot)
       if Vagrant.has_plugin?("vagrant-libvirt")
         require "vagrant-libvirt/action"

@@ -23,7 +23,9 @@ module Niclab
 
       private
 
-      def json(value) = "#{JSON.pretty_generate(value)}\n" # JSON is YAML.
+      def json(value)
+        "#{JSON.pretty_generate(value)}\n" # JSON is YAML.
+      end
 
       # Vagrant logs in with its well-known key once, and replaces it with one made for this VM.
       def user_data(uid)

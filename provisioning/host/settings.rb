@@ -49,10 +49,14 @@ module Niclab
       read_vm(@values["vm"])
     end
 
-    def legacy? = nic == "virtio-legacy"
+    def legacy?
+      nic == "virtio-legacy"
+    end
 
     # Tells this checkout's VMs and cables from those of another copy on the same host.
-    def id = Digest::SHA256.hexdigest(kit)[0, 8]
+    def id
+      Digest::SHA256.hexdigest(kit)[0, 8]
+    end
 
     private
 

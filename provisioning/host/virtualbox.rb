@@ -1,17 +1,16 @@
 # frozen_string_literal: true
 
-require "securerandom"
 require_relative "box"
 require_relative "host"
 require_relative "machine"
 require_relative "seed"
+require_relative "virtualbox_appliance"
 
 module Niclab
   # The lab VM on VirtualBox. Options are spelt as VBoxManage 7.0 to 7.2 all accept them.
   module VirtualBox
     MANAGEMENT_MAC = "08:00:27:4e:4c:00" # Each VM has a NAT network to itself, so all can have the same one.
     MAX_PORTS = 7 # Eight adapters, less the management NIC.
-    CONTROLLER = "Storage"
 
     class << self
       def configure(provider, config, machine)
@@ -38,11 +37,12 @@ module Niclab
       end
 
       def make_box(vm, machine)
-        Box.ensure(vm, machine.settings) { |image, folder| export(vm, image, folder) }
+        whole = ->(box) { Appliance.whole?(box.directory) }
+        Box.ensure(vm, machine.settings, whole) { |image, folder| Appliance.export(vm.provider.driver, image, folder) }
       end
 
       def before_boot(vm, _machine)
-        seed = Vagrant::Util::Platform.windows_path(Seed.write(vm, management_mac: MANAGEMENT_MAC).to_s)
+        seed = Host.native_path(Seed.write(vm, management_mac: MANAGEMENT_MAC))
         attach(vm, 1, "--type", "dvddrive", "--medium", seed)
         return unless arm?
 
@@ -59,7 +59,14 @@ module Niclab
         vm.communicate.sudo("bash additions.sh && rm additions.sh") { |_, text| vm.ui.detail(text.chomp) }
       end
 
-      def jupyter_port(vm) = vm.provider.capability(:forwarded_ports).key(Machine::GUEST_JUPYTER_PORT)
+      # VirtualBox would list the seed as a missing disc for ever.
+      def after_destroy(vm, _machine)
+        Appliance.forget(vm.provider.driver, ["closemedium", "dvd", Host.native_path(vm.data_dir.join(Seed::FILE))])
+      end
+
+      def jupyter_port(vm)
+        vm.provider.capability(:forwarded_ports).key(Machine::GUEST_JUPYTER_PORT)
+      end
 
       def installed?
         !version.nil?
@@ -79,7 +86,9 @@ module Niclab
 
       private
 
-      def arm? = Host.arch == "arm64"
+      def arm?
+        Host.arch == "arm64"
+      end
 
       def version
         Gem::Version.new(VagrantPlugins::ProviderVirtualBox::Driver::Meta.new.version[/[\d.]*\d/])
@@ -88,50 +97,8 @@ module Niclab
       end
 
       def attach(vm, port, *what)
-        slot = ["--storagectl", CONTROLLER, "--port", port.to_s, "--device", "0"]
+        slot = ["--storagectl", Appliance::CONTROLLER, "--port", port.to_s, "--device", "0"]
         vm.provider.driver.execute_command(["storageattach", vm.id, *slot, *what])
-      end
-
-      # VirtualBox reads qcow2 but cannot write or export it, so the disk is converted, put in a VM, and exported.
-      def export(vm, image, folder)
-        manage = ->(*words) { vm.provider.driver.execute_command(words) }
-        native = ->(*parts) { Vagrant::Util::Platform.windows_path(File.join(*parts)) }
-        name = "niclab-box-#{SecureRandom.hex(4)}"
-        disk = native[folder, "disk.vdi"]
-        undo = []
-        begin
-          undo << ["closemedium", "disk", native[image]] << ["closemedium", "disk", disk]
-          manage.call("clonemedium", "disk", native[image], disk, "--format", "VDI")
-          manage.call("modifymedium", "disk", disk, "--resize", (Box::DISK_GIB * 1024).to_s)
-          undo << ["unregistervm", name, "--delete"]
-          template_commands(name, native[folder], disk).each { |words| manage.call(*words) }
-          manage.call("export", name, "--output", native[folder, "box.ovf"])
-        ensure
-          undo.reverse_each { |words| ignoring_failure { manage.call(*words) } }
-        end
-        Dir.glob("box*.{ovf,vmdk,nvram}", base: folder).to_h { |file| [file, File.join(folder, file)] }
-      end
-
-      def template_commands(name, folder, disk)
-        if arm?
-          os = %w[--ostype Debian_arm64 --platform-architecture arm]
-          board = %w[--chipset armv8virtual --firmware efi --graphicscontroller qemuramfb]
-        else
-          os = %w[--ostype Debian_64]
-          board = %w[--ioapic on --longmode on --graphicscontroller vmsvga]
-        end
-        [
-          ["createvm", "--name", name, *os, "--basefolder", folder, "--register"],
-          ["modifyvm", name, *board, *%w[--vram 16 --boot1 disk --boot2 none --boot3 none --nic1 nat --nictype1 virtio]],
-          ["storagectl", name, "--name", CONTROLLER, "--add", arm? ? "virtio" : "sata", "--portcount", "3"],
-          ["storageattach", name, "--storagectl", CONTROLLER, *%w[--port 0 --device 0 --type hdd --medium], disk]
-        ]
-      end
-
-      def ignoring_failure
-        yield
-      rescue Vagrant::Errors::VBoxManageError
-        nil # What is being cleaned up may never have been made, or may have gone with the VM.
       end
 
       def version_problem
