@@ -47,6 +47,19 @@ def jupyter(folder, lab_name):
 
 
 @contextmanager
+def browser_page(scale=1, patience=PATIENCE):
+    expect.set_options(timeout=patience)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium(), args=["--disable-gpu", "--disable-lcd-text", "--disable-quic"]
+        )
+        page = browser.new_page(viewport={"width": 1240, "height": 1500}, device_scale_factor=scale)
+        page.set_default_timeout(patience)
+        yield page
+        browser.close()
+
+
+@contextmanager
 def notebook(server, scale=1, patience=PATIENCE):
     """A new notebook on `server`, open in a browser. It is deleted afterwards, and its kernel ended."""
     name = f"browser-{os.urandom(4).hex()}.ipynb"
@@ -54,16 +67,9 @@ def notebook(server, scale=1, patience=PATIENCE):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     content = {"nbformat": 4, "nbformat_minor": 4, "metadata": kernel, "cells": [cell] * CELLS}
     call(server, "PUT", f"contents/{name}", {"type": "notebook", "content": content})
-    expect.set_options(timeout=patience)
     try:
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(
-                executable_path=chromium(), args=["--disable-gpu", "--disable-lcd-text", "--disable-quic"]
-            )
-            page = browser.new_page(viewport={"width": 1240, "height": 1500}, device_scale_factor=scale)
-            page.set_default_timeout(patience)
+        with browser_page(scale, patience) as page:
             yield Notebook(page, server, name)
-            browser.close()
     finally:
         for session in server.api("sessions"):
             if session["path"] == name:

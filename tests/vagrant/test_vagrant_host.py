@@ -22,6 +22,13 @@ def test_no_provider(laptop):
     assert "libvirt or VirtualBox, not docker" in refused(laptop, "--provider=docker")
 
 
+def test_the_way_to_install_libvirt_fits_the_system(laptop):
+    from_hashicorp = refused(laptop, VAGRANT_INSTALLER_ENV=1, VAGRANT_INSTALLER_EMBEDDED_DIR=laptop.home)
+    assert "libvirt-dev build-essential pkg-config && vagrant plugin install" in from_hashicorp
+    laptop.install("dnf", "#!/bin/sh\n")
+    assert "sudo dnf install vagrant-libvirt" in refused(laptop)
+
+
 def test_an_unknown_cpu(laptop):
     laptop.set_cpu("riscv64")
     assert "no lab VM for a riscv64 CPU. ./lab runs" in refused(laptop)
@@ -48,22 +55,14 @@ def test_selinux(laptop):
     assert "chcon -R -t svirt_image_t" in refused(laptop, "--provider=libvirt")
 
 
-def test_all_problems_are_listed_at_once_and_only_a_start_is_refused(laptop):
-    laptop.install_virtualbox()
-    laptop.configure(memory=1_000_000, work="/usr/my work")
-    laptop.sandbox.run("sed", "-i", r"s/$/\r/", laptop.kit / "provisioning/guest/setup.sh")
-    output = refused(laptop)
+def test_all_problems_are_listed_at_once_and_only_a_start_is_refused(virtualbox):
+    virtualbox.configure(memory=1_000_000, work="/usr/my work")
+    virtualbox.sandbox.run("sed", "-i", r"s/$/\r/", virtualbox.kit / "provisioning/guest/setup.sh")
+    output = refused(virtualbox)
     for fix in "Lower `memory`", "Windows line ends", "/usr is not a folder that you can write to":
         assert fix in output
-    assert "not created (virtualbox)" in laptop.run("vagrant", "status")
+    assert "not created (virtualbox)" in virtualbox.run("vagrant", "status")
 
 
 def test_a_path_with_accents_in_the_c_locale(laptop):
     assert "export LC_ALL=C.UTF-8" in laptop.up(LANG="C")
-
-
-def test_a_vm_from_another_machines_setting_can_still_be_destroyed(laptop):
-    laptop.install_virtualbox()
-    laptop.up()
-    laptop.configure(machines=2)
-    assert "lab: Destroying VM" in laptop.run("vagrant", "destroy", "-f")

@@ -14,8 +14,12 @@ SERVE_AND_UP = """
 
 
 @pytest.fixture
+def laptop(virtualbox):
+    return virtualbox
+
+
+@pytest.fixture
 def up(laptop):
-    laptop.install_virtualbox()
     return lambda: laptop.run("ruby", "-rwebrick", "-e", SERVE_AND_UP, laptop.image.parent)
 
 
@@ -31,7 +35,7 @@ def test_a_download_is_checked_against_the_sums_beside_it(laptop, up):
     assert "is not the expected file" in output
     assert laptop.sha512 in output
     assert not boxes(laptop)
-    assert not laptop.calls("clonemedium")
+    assert not laptop.registered("hdds")
     assert not list(laptop.sandbox.outside(laptop.home / ".vagrant.d/tmp").iterdir())
 
     laptop.sandbox.write(laptop.image, good)

@@ -16,7 +16,7 @@ def files():
 def build_inputs():
     """The contents of the files that the kit's built environment is made from."""
     kinds = ".lock", ".toml", "meson.build", "meson.options", ".pyx", ".pxd", ".pxi", ".c", ".h"
-    names = [name for name in files() if name.endswith(kinds) or name == "lab"]
+    names = [name for name in files() if name.endswith(kinds)]
     return {
         name: (KIT / name).read_bytes()
         for name in names

@@ -1,6 +1,7 @@
 """Fixtures for tests in the Vagrant VM. Mark such a test `vm`. harness.py has the methods."""
 
 import os
+from contextlib import ExitStack
 
 import pytest
 from vm import debian
@@ -8,19 +9,41 @@ from vm.harness import Lab
 from vm.sandbox import Sandbox
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
-    """Tests that restart the VM come last, and any test may be the one that waits for it to be built."""
+    """One worker runs all guests, in turn: those of single tests, then the shared one, then its restarts."""
     for item in items:
-        if "vagrant_lab" in item.fixturenames:
-            item.add_marker(pytest.mark.timeout(2400))
-            item.add_marker(pytest.mark.xdist_group("vm"))  # one worker, and so one VM
-    items.sort(key=lambda item: "restartable_lab" in item.fixturenames)
+        if {"vagrant_lab", "own_guest"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.timeout(7200))  # any may be the one that waits for its image
+            item.add_marker(pytest.mark.xdist_group("vm"))
+    items.sort(
+        key=lambda item: ("vagrant_lab" in item.fixturenames) + ("restartable_lab" in item.fixturenames)
+    )
 
 
 @pytest.fixture(scope="session")
 def debian13():
     if reason := debian.unavailable():
         pytest.skip(reason)
+
+
+@pytest.fixture
+def own_guest(debian13):
+    """For a test that boots a guest of its own."""
+
+
+@pytest.fixture
+def new_lab(own_guest, tmp_path):
+    """Makes a student's machine for this test alone, given the function that builds its image."""
+    with ExitStack() as stack:
+
+        def make(image):
+            lab = Lab.create(tmp_path / "machine", image)
+            stack.callback(lab.sandbox.stop)
+            stack.callback(lab.close)
+            return lab
+
+        yield make
 
 
 @pytest.fixture(scope="session")

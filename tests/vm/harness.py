@@ -17,17 +17,17 @@ import socket
 import subprocess
 import sys
 import textwrap
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from vm import debian, standin
+from vm import cloud_image, debian
 from vm.sandbox import HOME, Sandbox
 
 KIT = HOME / "my course" / "niclab é"  # spaces and accents, as in a real home
 WORK = "/home/vagrant/work"
+PACKAGE_HOSTS = "deb.debian.org", "pypi.org", "files.pythonhosted.org"
 
 
 def pytest_line(*arguments, timeout):
@@ -84,11 +84,7 @@ class Vm:
         address = self.printed_address()
         port = re.search(r":(\d+)/", address)[1]
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            relay = [sys.executable, Path(__file__).with_name("relay.py"), str(listener.fileno()), port]
-            enter = ["nsenter", f"--target={self.lab.sandbox.pid}", "--net"]
-            self.lab.relays.append(
-                subprocess.Popen([*enter, *relay], stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
-            )
+            self.lab.relay(listener, "127.0.0.1", port, inside=True)
             return address.replace(f":{port}/", f":{listener.getsockname()[1]}/")
 
 
@@ -102,25 +98,46 @@ class Lab:
         self.relays = []
 
     @classmethod
-    def create(cls, folder, outlive=False):
-        """A lab on which `vagrant up` has not been run yet."""
-        with ThreadPoolExecutor() as pool:
-            for building in [pool.submit(standin.image), pool.submit(debian.host)]:
-                building.result()
+    def create(cls, folder, image=cloud_image.prepared, outlive=False):
+        """A lab on which `vagrant up` has not been run yet. `image()` gives the path of its disk image."""
+        path = image()
         lab = cls(Sandbox.start(folder, outlive=outlive))
         lab.sandbox.run("mkdir", "-p", KIT.parent)
         lab.sandbox.copy_kit(KIT)
-        (lab.sandbox.folder / "image").write_text(f"/cache/{standin.image().relative_to(debian.CACHE)}")
-        (lab.sandbox.folder / "environment").write_text(standin.environment().name)
+        (lab.sandbox.folder / "image").write_text(f"/cache/{path.relative_to(debian.CACHE)}")
         lab.configure()
         return lab
+
+    def relay(self, listener, host, port, inside=False):
+        """Until `close`, pass the listener's connections to an address: this machine's, or the sandbox's."""
+        enter = ["nsenter", f"--target={self.sandbox.pid}", "--net"] if inside else []
+        relay = [
+            sys.executable,
+            Path(__file__).with_name("relay.py"),
+            str(listener.fileno()),
+            host,
+            str(port),
+        ]
+        self.relays.append(
+            subprocess.Popen([*enter, *relay], stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+        )
+
+    def serve_packages(self):
+        """Let guests reach Debian's mirror and PyPI under their usual names, and still nothing else."""
+        for number, host in enumerate(PACKAGE_HOSTS, 1):
+            address = f"192.0.2.{number}"
+            self.sandbox.run("ip", "address", "add", address, "dev", "lo", root=True)
+            with open(self.sandbox.outside("/etc/hosts"), "a") as hosts:  # libvirt's DNS server reads it
+                hosts.write(f"{address} {host}\n")
+            with self.sandbox.listen(address, 443) as listener:
+                self.relay(listener, host, 443)
 
     def path(self, name):
         """A file of the checkout on the host, such as work/notes.txt."""
         return self.sandbox.outside(KIT / name)
 
     def settings(self, top="", **vm):
-        """The text of a niclab.yaml with these lines and `vm:` settings, and the stand-in as its image."""
+        """The text of a niclab.yaml with these lines and `vm:` settings, and the test image."""
         vm = {"image": (self.sandbox.folder / "image").read_text()} | vm
         return f"{top}\nvm:\n" + "".join(f"  {key}: {value}\n" for key, value in vm.items())
 
@@ -141,7 +158,7 @@ class Lab:
         if arguments[0] in ("up", "reload", "halt", "destroy"):
             for login in self.sandbox.outside(HOME).glob("ssh-*"):
                 login.unlink()
-        done = self.sandbox.run("vagrant", *arguments, cwd=KIT, check=False, timeout=1500)
+        done = self.sandbox.run("vagrant", *arguments, cwd=KIT, check=False, timeout=5400)
         done.stdout = re.sub(r"\n?(\x1b\[K)?Progress: \d+%", "", done.stdout)
         with open(self.sandbox.folder / "printed", "a") as printed:
             printed.write(done.stdout)
@@ -151,11 +168,11 @@ class Lab:
     def sync(self):
         """Bring a VM that is up level with this checkout."""
         vm = Vm(self, "lab")
-        built, last = standin.environment().name, self.sandbox.folder / "environment"
-        if last.read_text() != built:
+        built, last = cloud_image.environment().name, self.sandbox.folder / "environment"
+        if not last.exists() or last.read_text() != built:
             ssh = shlex.join(map(str, vm.ssh()[:-1]))
             rsync = "rsync", "-a", "--checksum", "--delete", "--rsync-path=sudo rsync", "-e", ssh
-            self.sandbox.run(*rsync, f"/cache/{built}/", "lab:/opt/niclab/", timeout=900)
+            self.sandbox.run(*rsync, f"/cache/{built}/opt/niclab/", "lab:/opt/niclab/", timeout=900)
             last.write_text(built)
         self.sandbox.copy_kit(KIT)
         vm.run("/vagrant/lab python -c ''", root=True, timeout=900)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from vm import checkout, debian, standin
+from vm import checkout, cloud_image, debian, disk
 
 from niclab.labd.launch import find_model
 
@@ -47,9 +47,10 @@ class Run(NamedTuple):
 
 
 def _qemu_command(folder, sockets):
-    boot = standin.installed()
+    boot = cloud_image.system() / "boot"
+    [kernel], [initrd] = boot.glob("vmlinuz-*"), boot.glob("initrd.img-*")
     append = (
-        f"root=PARTUUID={standin.ROOT_PARTUUID} rw console=ttyS0 loglevel=4 mitigations=off panic=-1 "
+        f"root=PARTUUID={disk.ROOT_PARTUUID} rw console=ttyS0 loglevel=4 mitigations=off panic=-1 "
         f'intel_iommu=on iommu=pt init=/bin/sh -- -c "{MOUNT}; . /vagrant/job.start"'
     )
     command = [
@@ -58,8 +59,8 @@ def _qemu_command(folder, sockets):
         # The model reaches the guest's memory through this file's descriptor.
         *("-machine", "q35,memory-backend=ram", "-object", f"memory-backend-memfd,id=ram,size={MEMORY}"),
         *("-device", "intel-iommu,intremap=on,caching-mode=on"),
-        *("-kernel", boot / "vmlinuz", "-initrd", boot / "initrd.img", "-append", append),
-        *("-drive", f"file={standin.image()},if=virtio,snapshot=on"),
+        *("-kernel", kernel, "-initrd", initrd, "-append", append),
+        *("-drive", f"file={cloud_image.prepared()},if=virtio,snapshot=on"),
         *("-virtfs", f"local,path={folder},mount_tag=kit,security_model=none"),
     ]
     for number, path in enumerate(sockets):

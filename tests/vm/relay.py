@@ -1,6 +1,6 @@
-"""Run inside the sandbox's network: join each connection on an inherited socket to a port of its loopback.
+"""Join each connection on an inherited socket to one address, in the network that this process is in.
 
-    relay.py FD PORT
+    relay.py FD HOST PORT
 
 It ends when its standard input does.
 """
@@ -19,17 +19,18 @@ def copy(source, sink):
         sink.shutdown(socket.SHUT_WR)
 
 
-def serve(listener, port):
+def serve(listener, address):
     while True:
-        outside, _ = listener.accept()
-        with contextlib.suppress(ConnectionRefusedError):
-            inside = socket.create_connection(("127.0.0.1", port))
-            for pair in (outside, inside), (inside, outside):
+        near, _ = listener.accept()
+        with contextlib.suppress(OSError):
+            far = socket.create_connection(address)
+            for pair in (near, far), (far, near):
                 pair[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 threading.Thread(target=copy, args=pair, daemon=True).start()
 
 
 if __name__ == "__main__":
-    descriptor, port = map(int, sys.argv[1:])
-    threading.Thread(target=serve, args=(socket.socket(fileno=descriptor), port), daemon=True).start()
+    descriptor, host, port = sys.argv[1:]
+    listener = socket.socket(fileno=int(descriptor))
+    threading.Thread(target=serve, args=(listener, (host, int(port))), daemon=True).start()
     sys.stdin.read()

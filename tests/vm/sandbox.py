@@ -1,4 +1,4 @@
-"""A student's Debian 13 machine: a chroot with mount, network and process namespaces of its own.
+"""A student's Debian machine: a chroot with mount, network and process namespaces of its own.
 
 It has no route to any network, and all of it ends when its first process does.
 """
@@ -9,7 +9,9 @@ import select
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -33,7 +35,7 @@ FILES = {
 START = f"""
 cd "$1"
 mount -t overlay overlay -o "lowerdir=$2,upperdir=upper,workdir=overlay" root
-mkdir -p root/cache && mount --bind -o ro "$3" root/cache
+mkdir -p root/cache root/var/lib/libvirt/images && mount --bind -o ro "$3" root/cache
 mount --bind home root/home
 mount --bind images root/var/lib/libvirt/images
 mount -t proc proc root/proc
@@ -53,11 +55,18 @@ done
 exec chroot .. /bin/bash -euc '
     export PATH=/usr/sbin:/usr/bin
     ip link set lo up
+    groupadd --force libvirt
     useradd --uid {UID} --groups libvirt {USER}
     [ "$0" = no ] || libvirtd --daemon
     echo ready
     read -r  # Bash reaps orphans while it waits for the end of its input.
 ' "$4"
+"""
+
+LISTEN = """
+import socket, sys
+listener = socket.create_server((sys.argv[1], int(sys.argv[2])))
+socket.send_fds(socket.socket(fileno=0), [b"."], [listener.fileno()])
 """
 
 
@@ -70,9 +79,9 @@ class Sandbox:
         self._holder = None
 
     @classmethod
-    def start(cls, folder, libvirt=True, outlive=False):
+    def start(cls, folder, tree=None, libvirt=True, outlive=False):
         """It ends with the calling process, however that ends, unless `outlive` is set."""
-        folder, tree = Path(folder), debian.host()
+        folder, tree = Path(folder), tree or debian.host()
         for name in ("overlay", "root", "images", f"home/{USER}"):
             (folder / name).mkdir(parents=True)
         debian.write(folder / "upper", FILES)
@@ -143,6 +152,14 @@ class Sandbox:
                 f"{done.stdout[-6000:]}\n{done.stderr[-6000:]}"
             )
         return done
+
+    def listen(self, address, port):
+        """A socket that listens in the sandbox's network."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            command = "nsenter", f"--target={self.pid}", "--net", sys.executable, "-c", LISTEN, address, port
+            debian.check(*command, stdin=theirs)
+            return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
     def write(self, path, content, mode=0o644):
         target = self.outside(path)

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 
 def test_both_drivers_exchange_frames_with_testpmd(vm):

@@ -7,7 +7,7 @@ import sys
 import pytest
 from vm.debian import KIT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.vm, pytest.mark.long, pytest.mark.timeout(1200)]
 
 TESTS = [
     "tests/embedded/test_cables.py",

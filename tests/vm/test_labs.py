@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 FRAMES = 300  # more than twice round the assembled driver's rings
 

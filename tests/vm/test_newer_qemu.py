@@ -7,7 +7,7 @@ import pytest
 
 import niclab
 
-pytestmark = [pytest.mark.vm, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.vm, pytest.mark.long, pytest.mark.timeout(1200)]
 
 
 @pytest.mark.parametrize("nic", ["virtio", "virtio-legacy"])

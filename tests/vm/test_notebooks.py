@@ -8,7 +8,7 @@ import os
 import pytest
 from course_outputs import IN_THE_VM
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 
 def test_the_notebooks_run_on_the_vms_ports(vm):

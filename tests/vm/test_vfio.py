@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 
 def test_root_uses_both_platforms_in_any_order(vm):

@@ -1,9 +1,10 @@
-"""A browser on the host, and widgets on the guest's real ports, through Vagrant's forwarded port."""
+"""A browser on the host, and notebooks on the guest's real ports, through Vagrant's forwarded port."""
 
 import pytest
 from notebook_browser import chromium, notebook
 from notebook_server import Server
 from playwright.sync_api import expect
+from vm import student
 from widget_user import FRAME
 
 pytestmark = [
@@ -13,6 +14,11 @@ pytestmark = [
 ]
 
 
+def test_the_first_notebook_sends_a_frame_at_the_printed_address(vm):
+    student.sends_the_first_frame(vm)
+
+
+@pytest.mark.long
 def test_widgets_on_the_vms_ports(vm):
     origin, token = vm.jupyter_url().split("/?token=")
     with notebook(Server(origin, "/lab", token), patience=300_000) as book:

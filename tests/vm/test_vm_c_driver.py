@@ -8,7 +8,7 @@ import pytest
 
 from niclab import cdriver
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 PROGRAMS = ("agent", "capture", "fwd", "pktgen")
 CHECKS = "tests/vm/guest/c_checks.py"

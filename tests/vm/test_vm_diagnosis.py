@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = [pytest.mark.vm, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 
 def test_diagnosis_in_the_vm(vm):

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 
 def test_linux_pings_through_the_switch(vm):

@@ -25,6 +25,17 @@ def test_four_modern_ports_each_alone_in_a_pass_through_iommu_group(vm):
     assert "Enabled IRQ remapping" in vm.run("dmesg; modinfo vfio-pci", root=True).stdout
 
 
+def test_it_booted_as_debians_image_does(vm):
+    assert "console=tty0 console=ttyS0,115200 earlyprintk" in vm.run("cat /proc/cmdline").stdout
+    assert "terminal_output gfxterm serial" in vm.run("cat /boot/grub/grub.cfg", root=True).stdout
+    asked = vm.run("cat /run/cloud-init/ds-identify.log", root=True).stdout
+    assert re.search(r"DSLIST=.*NoCloud.*Ec2", asked) and "Found single datasource: NoCloud" in asked
+
+
+def test_its_kernel_has_the_drivers_for_virtualbox(vm):
+    vm.run("modinfo vboxsf ahci sd_mod sr_mod isofs", root=True)
+
+
 def test_the_system_is_healthy_and_has_its_tools(vm):
     assert vm.run("systemctl --failed --no-legend").stdout == ""
     vm.run("type cc gdb git pkg-config qemu-system-x86_64 valgrind bwrap ethtool dpdk-testpmd")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 CHECK = "sh /vagrant/provisioning/host/check-passthrough.sh"
 B0, B1 = "0000:00:12.0", "0000:00:13.0"

@@ -1,12 +1,11 @@
 """Changing the settings, and ending the VM. Each boot takes minutes, so one serves several checks."""
 
-import os
 import subprocess
 
 import pytest
 from vm.harness import WORK, Vm
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 IDENTITY = "head -qn1 /etc/niclab/jupyter.env /etc/ssh/ssh_host_ed25519_key.pub /etc/machine-id"
 
@@ -78,33 +77,30 @@ def test_a_packed_image_comes_up_with_nothing_to_install_and_keys_of_its_own(res
     vm.run(f"echo more >> {WORK}/solution.txt; sudo niclab pktgen --count 100 --capture /tmp/out.pcap")
 
 
-# Two more first boots would double the time of these tests, so they are not collected unless asked for.
-if os.environ.get("NICLAB_TEST_TWO_VMS"):
-
-    def test_two_vms_are_joined_by_both_cables(restartable_lab):
-        lab = restartable_lab
-        lab.vagrant("destroy", "-f")
-        lab.configure(machines=2)
-        lab.vagrant("up")
-        generator, forwarder = Vm(lab, "generator"), Vm(lab, "forwarder")
-        assert generator.printed_address() != forwarder.printed_address()
-        assert generator.run("cut -d' ' -f1,3 /etc/niclab/ports").stdout.splitlines()[1:] == ["a0 -", "b0 -"]
-        round_trip = """
-            import niclab
-            with niclab.connect() as lab:
-                a, b = lab.open("a0"), lab.open("b0")
-                for _ in range(120):  # until the forwarder is up
-                    a.send([bytes(60)])
-                    if b.receive(1):
-                        break
-                b.receive(5, count=120)
-                frames = [number.to_bytes(60) for number in range(3000)]
-                a.send(frames)
-                assert b.receive(120, count=3000) == frames
-        """
-        for restarted in None, "generator":
-            if restarted:
-                lab.vagrant("reload", restarted)
-            else:
-                forwarder.run("systemd-run --unit fwd -E PATH $(command -v niclab) fwd a1 b1", root=True)
-            generator.python(round_trip, timeout=400)
+def test_two_vms_are_joined_by_both_cables(restartable_lab):
+    lab = restartable_lab
+    lab.vagrant("destroy", "-f")
+    lab.configure(machines=2)
+    lab.vagrant("up")
+    generator, forwarder = Vm(lab, "generator"), Vm(lab, "forwarder")
+    assert generator.printed_address() != forwarder.printed_address()
+    assert generator.run("cut -d' ' -f1,3 /etc/niclab/ports").stdout.splitlines()[1:] == ["a0 -", "b0 -"]
+    round_trip = """
+        import niclab
+        with niclab.connect() as lab:
+            a, b = lab.open("a0"), lab.open("b0")
+            for _ in range(120):  # until the forwarder is up
+                a.send([bytes(60)])
+                if b.receive(1):
+                    break
+            b.receive(5, count=120)
+            frames = [number.to_bytes(60) for number in range(3000)]
+            a.send(frames)
+            assert b.receive(120, count=3000) == frames
+    """
+    for restarted in None, "generator":
+        if restarted:
+            lab.vagrant("reload", restarted)
+        else:
+            forwarder.run("systemd-run --unit fwd -E PATH $(command -v niclab) fwd a1 b1", root=True)
+        generator.python(round_trip, timeout=400)

@@ -2,7 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.long]
 
 
 def test_traffic_and_kills_on_modern_ports(vm):
