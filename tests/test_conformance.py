@@ -109,6 +109,7 @@ BUGS = {
     "counters": (after("rx_batch", forget_the_headers), "count as"),
     "buffers": (after("rx_batch", lambda nic, packets: packets and nic.pool.take()), "free buffers"),
     "address-filter": ((VirtioNet, "_send_command", lambda *_: None), "took frames for"),
+    "address-change": ((VirtioNet, "mac", property(VirtioNet.mac.fget, lambda *_: None)), "but reads"),
     "overflow": ((Nic, "receive", repeat_after_a_lap), "repeated"),
     "reopening": ((Nic, "close", lambda nic, reason="": None), "did not raise ClosedError"),
     "one-owner": ((niclab.Lab, "open", share_the_port), "did not raise PortBusyError"),
@@ -185,7 +186,7 @@ def test_selftest_needs_no_cable_on_an_82599(tmp_path, driver):
     [port] = report["ports"]
     assert (report["loopback"], port["card"], port["untried"]) == (True, "Intel 82599", False)
     passed = {each["check"] for each in report["checks"] if each["status"] == "passed"}
-    assert passed >= {"sizes", "address-filter", *EXTRA_CHECKS} - {"loopback", "throttling"}
+    assert passed >= {"sizes", "address-filter", "address-change", *EXTRA_CHECKS} - {"loopback", "throttling"}
 
 
 def test_selftest_says_that_a_relative_is_untried(tmp_path, monkeypatch):

@@ -8,8 +8,9 @@ from typing import Self
 
 from niclab import cdriver
 from niclab.lab import Lab
-from pydriver import Nic
+from pydriver import Nic, pci, virtio
 from pydriver.nic import Mode
+from pydriver.virtio.transport import find_transport
 
 End = Nic | cdriver.Port
 Driver = Callable[..., End]  # called as `lab.open` is, with the lab first
@@ -29,7 +30,7 @@ class CheckFailedError(Exception):
 
 
 class NotApplicableError(Exception):
-    """The platform or the cable lacks what the check is about."""
+    """The platform, the cable or a card lacks what the check is about."""
 
 
 def expect(condition: object, otherwise: str) -> None:
@@ -56,6 +57,21 @@ class Cable:
     def need_two_ports(self) -> None:
         if self.looped:
             raise NotApplicableError("it needs two ports and a cable")
+
+    def need_feature(self, feature: int) -> None:
+        """Skip the check on a VirtIO card that lacks a feature. It opens the cards, so call it first."""
+        for name in self.names:
+            with self.lab.device(name) as device:
+                if device.id in virtio.CARD.ids and not find_transport(device).offered_features() & feature:
+                    raise NotApplicableError(f"{name} does not offer {virtio.Feature.names(feature)}")
+
+    def need_interrupts(self) -> None:
+        if self.lab.platform.name == "sysfs":
+            raise NotApplicableError("the sysfs platform has no interrupts")
+        for name in self.names:
+            with self.lab.device(name) as device:
+                if all(each.id != pci.CAP_MSIX for each in device.capabilities):
+                    raise NotApplicableError(f"{name} does not offer MSI-X")
 
     def open_end(self, index: int, ring_size: int | None = None, mode: Mode = "poll", queues: int = 1) -> End:
         end = self._driver(self.lab, self.names[index], ring_size=ring_size, mode=mode, queues=queues)

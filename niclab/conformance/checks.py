@@ -7,18 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from niclab.conformance.cable import (
-    QUIET,
-    Cable,
-    CheckFailedError,
-    End,
-    NotApplicableError,
-    expect,
-    pool_available,
-)
+from niclab.conformance.cable import QUIET, Cable, CheckFailedError, End, expect, pool_available
 from pydriver import ClosedError, DeviceTimeoutError, Extra, FrameError, PortBusyError, UnsupportedError
 from pydriver.deadline import poll_until
 from pydriver.nic import Mode
+from pydriver.virtio import Feature
 
 SMALL_RING = 32
 NOBODY, BROADCAST = "02:00:00:00:00:99", "ff:ff:ff:ff:ff:ff"
@@ -162,28 +155,38 @@ def buffers(cable: Cable) -> None:
     expect((after := free_buffers()) == before, f"the pools had {before} free buffers, and now have {after}")
 
 
+def _expect_taken(cable: Cable, a: End, b: End, sent: list[str], wanted: list[str]) -> None:
+    a.send([frame(1, to=to) for to in sent])
+    taken = [each[:6].hex(":") for each in cable.clear(a, b)]
+    expect(taken == wanted, f"{b.name} took frames for {taken}, and not for just {wanted}")
+
+
 @check()
 def address_filter(cable: Cable) -> None:
-    """Without promiscuous mode a port takes only its own address, as last set, and broadcasts."""
+    """Without promiscuous mode a port takes only its own address and broadcasts."""
+    cable.need_feature(Feature.CTRL_RX)
+    a, b = cable.open()
+    addresses = [NOBODY, b.mac, BROADCAST]
+    b.promiscuous = False
+    _expect_taken(cable, a, b, addresses, [b.mac, BROADCAST])
+    b.promiscuous = True
+    _expect_taken(cable, a, b, addresses, addresses)
+
+
+@check()
+def address_change(cable: Cable) -> None:
+    """A port's address can be changed, and its filter then takes the new one and not the old."""
+    cable.need_feature(Feature.CTRL_MAC_ADDR)
+    cable.need_feature(Feature.CTRL_RX)
     a, b = cable.open()
     original, changed = b.mac, "02:00:00:00:00:42"
-    frames = {to: frame(1, to=to) for to in (NOBODY, original, changed, BROADCAST)}
-
-    def expect_taken(*wanted: str) -> None:
-        a.send(frames.values())
-        taken = [each[:6].hex(":") for each in cable.clear(a, b)]
-        expect(taken == list(wanted), f"{b.name} took frames for {taken}, and not for just {list(wanted)}")
-
     b.promiscuous = False
-    expect_taken(original, BROADCAST)
     try:
         b.mac = changed
         expect(b.mac == changed, f"the address was set to {changed}, but reads {b.mac}")
-        expect_taken(changed, BROADCAST)
+        _expect_taken(cable, a, b, [NOBODY, original, changed, BROADCAST], [changed, BROADCAST])
     finally:
         b.mac = original
-    b.promiscuous = True
-    expect_taken(*frames)
 
 
 @check()
@@ -255,8 +258,7 @@ def lacking_extras(cable: Cable) -> None:
 
 
 def _wakes_up(cable: Cable, mode: Mode) -> None:
-    if cable.lab.platform.name == "sysfs":
-        raise NotApplicableError("the sysfs platform has no interrupts")
+    cable.need_interrupts()
     cable.need_two_ports()  # for two threads
     a, b = cable.open(mode=mode)
     expect_wake_ups(cable, a, b, frame)

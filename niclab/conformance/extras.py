@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from typing import cast
 
 from niclab import cdriver
-from niclab.conformance.cable import QUIET, Cable, CheckFailedError, End, NotApplicableError, expect
+from niclab.conformance.cable import QUIET, Cable, CheckFailedError, End, expect
 from niclab.conformance.checks import NOBODY, Check, expect_error, expect_wake_ups, frame
 from pydriver import Counters, Details, Extra, FrameError, Mark, Nic
 from pydriver.deadline import poll_until
@@ -243,8 +243,7 @@ def timestamps(cable: Cable) -> None:
 @check(Extra.THROTTLE)
 def throttling(cable: Cable) -> None:
     """A queue has an interrupt of its own, which comes no more often than its gap allows."""
-    if cable.lab.platform.name == "sysfs":
-        raise NotApplicableError("the sysfs platform has no interrupts")
+    cable.need_interrupts()
     a, b = cable.open(mode="interrupt", queues=2)
     b.rss.table, queue = [1], queues_of(b)[1]
     queue.interrupt_gap, a.rate_limit = 1e-3, 10e6

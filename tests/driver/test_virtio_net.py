@@ -24,7 +24,7 @@ def test_other_kinds_of_device(options, legacy, header_size, pieces):
     with special_lab("virtio-legacy", options, legacy) as lab:
         with lab.open("a0") as nic:
             assert (nic.header_size, nic.pieces_per_packet) == (header_size, pieces)
-        for name in ("sizes", "ring-wrap", "buffers", "address-filter", "interrupt-mode"):
+        for name in ("sizes", "ring-wrap", "buffers", "address-filter", "address-change", "interrupt-mode"):
             with Cable(lab, ("a0", "a1"), DRIVERS["python"]) as cable:
                 CHECKS[name].run(cable)
 
