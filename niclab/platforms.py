@@ -31,7 +31,9 @@ def _is(port: Port, nic: str) -> bool:
     function = PciFunction(port)
     if function.id == (virtio.VENDOR, virtio.TRANSITIONAL_ID):
         # The modern interface is in a memory BAR after those of the legacy one and of MSI-X.
-        return nic == "virtio-legacy" or (nic == "virtio" and max(function.bars()) > 1)
+        # A card that has it is never driven as a legacy one: VirtualBox's keeps the VERSION_1 that Linux
+        # accepted, even across a reset, and then ignores a legacy driver's doorbells.
+        return nic == ("virtio" if max(function.bars()) > 1 else "virtio-legacy")
     if function.id[0] == virtio.VENDOR:
         return nic == "virtio"
     return nic == MODEL and function.id in family.IDS

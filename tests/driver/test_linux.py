@@ -101,6 +101,8 @@ def test_where_vfio_cannot_work_the_error_says_why(tree, card, reason):
         (0, {"driver": "vfio-pci"}, {}, "sysfs"),
         (0, {}, {"private": True}, "embedded"),
         (0, {}, {"nic": "virtio-legacy"}, "embedded"),
+        (0, {"model": 0x1000}, {"nic": "virtio"}, "sysfs"),  # transitional, as VirtualBox's
+        (0, {"model": 0x1000}, {"nic": "virtio-legacy"}, "embedded"),
         (0, {"maker": 0x8086, "model": 0x10FB}, {"nic": "82599"}, "sysfs"),
         (0, {"maker": 0x8086, "model": 0x100E}, {"nic": "82599"}, "embedded"),  # an e1000
         (0, {"group": None}, {"interrupts": True}, "embedded"),
