@@ -65,6 +65,9 @@ class Card:
         regs.device_status |= Status.ACKNOWLEDGE
         regs.device_status |= Status.DRIVER
         # Of all features we take only bit 32, VERSION_1, and bit 33, ACCESS_PLATFORM.
+        # Both words must be written: a card may still hold what its last driver accepted.
+        regs.driver_feature_select = 0
+        regs.driver_feature = 0
         regs.device_feature_select = regs.driver_feature_select = 1
         regs.driver_feature = regs.device_feature & 0b11
         regs.device_status |= Status.FEATURES_OK

@@ -47,8 +47,11 @@ def _text(output):
     return output.data.get("text/plain", "") + "\n"
 
 
-def run(name, times=1, allow_errors=False):
-    """Run each cell `times` times in a row, in the kit's kernel. Returns each run's text, by cell id."""
+def run(name, times=1, allow_errors=False, prelude=""):
+    """Run each cell `times` times in a row, in the kit's kernel. Returns each run's text, by cell id.
+
+    `prelude` is code that runs first, as if it stood at the top of the first cell.
+    """
     import nbformat
     from nbclient import NotebookClient
 
@@ -57,6 +60,7 @@ def run(name, times=1, allow_errors=False):
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", 4)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code" for _ in range(times)]
     notebook.cells = [nbformat.v4.new_code_cell(cell.source) for cell in cells]
+    notebook.cells[0].source = prelude + notebook.cells[0].source
     # A progress bar is an Output widget, which nbclient can only follow if it keeps the widgets' state.
     measures = any("niclab.measure" in cell.source or "rfc2544(" in cell.source for cell in cells)
     client = NotebookClient(

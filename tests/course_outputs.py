@@ -199,10 +199,17 @@ SHOWN = {
     },
 }
 
+# Where the text tells a student to expect something else of a card without MSI-X, and of VirtualBox's.
+WITHOUT_MSIX = {"02-pci": {"walk": r"^(at 0x..: id 0x09[^\n]*\n){2}(?!.*MSI-X)"}}
+ON_VIRTUALBOX = {
+    "02-pci": WITHOUT_MSIX["02-pci"] | {"structures": r"type 1, BAR2, offset 0x0.*name='notify'"},
+    "03-bars": {"virtio": r"by hand: 24\nby name: 24"},
+}
+
 # The parts that only a real kernel can show. Elsewhere, each must say that it was left out.
 IN_THE_VM = {
-    "02-pci": {"sysfs": r"0x1af4 0x1041 class 0x020000 (no driver|vfio-pci) +a0"},
-    "03-bars": {"maps": r"/resource4"},
+    "02-pci": {"sysfs": r"0x1af4 0x10(41|00) class 0x020000 (no driver|vfio-pci) +a0"},
+    "03-bars": {"maps": r"/resource[24]"},
     "04-dma": {
         "pagemap": r"untouched: \['absent'.* touched: +\['0x.*DMA memory: +\['(0x\w+)'.*address: +\1(?:000)"
     },
