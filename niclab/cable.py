@@ -1,5 +1,6 @@
 """The end of an embedded cable as a plain socket: what is on the wire, with no card or driver in between."""
 
+import errno
 import fcntl
 import select
 import sys
@@ -15,6 +16,7 @@ from pydriver.platforms.embedded import EmbeddedPlatform
 from pydriver.pool import Frame, frame_list
 
 MAX_FRAME = 16384  # more than a driver takes, so that one can be tested with a frame that is too long
+RETRY_PAUSE = 0.001  # seconds
 
 
 class CableSocket:
@@ -32,8 +34,10 @@ class CableSocket:
         if any(not 0 < len(frame) <= MAX_FRAME for frame in data):
             raise FrameError(f"nothing was sent: a frame on a cable has 1 to {MAX_FRAME} bytes")
         for frame in data:
+            deadline = time.monotonic() + timeout
             while not self._try_to_send(frame):
-                if not self._wait(select.POLLOUT, timeout):
+                remaining = deadline - time.monotonic()
+                if not self._wait(select.POLLOUT, remaining) or remaining <= 0:
                     raise DeviceTimeoutError(
                         f"the far end of {self.name} took no frame for {timeout:g} s: "
                         "receive there, or close it"
@@ -44,9 +48,13 @@ class CableSocket:
             self._socket.send(frame)
         except BlockingIOError:
             return False
-        except ConnectionError:
-            self._platform.holder(self.name)  # raises, with the reason why the lab is gone
-            raise
+        except OSError as error:
+            self._platform.holder(self.name)  # raises if the lab is gone, with the reason
+            if error.errno != errno.ENOBUFS:
+                raise
+            # macOS says this of a full wire. Its poll() may promise room that the frame does not fit in.
+            time.sleep(RETRY_PAUSE)
+            return False
         return True
 
     def receive(self, timeout: float = 1.0, count: int | None = None) -> list[bytes]:
@@ -59,6 +67,9 @@ class CableSocket:
             except BlockingIOError:
                 if (frames and count is None) or not self._wait(select.POLLIN, deadline - time.monotonic()):
                     break
+            except ConnectionError:  # macOS says this once the other end of the wire is closed
+                self._platform.holder(self.name)  # raises, with the reason why the lab is gone
+                raise
         return frames
 
     def fileno(self) -> int:

@@ -1,3 +1,10 @@
+import errno
+import os
+import select
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from bench import PATIENCE, frames
 
@@ -8,6 +15,8 @@ TAKE = ["open", "plug"]
 
 def fill(sender):
     """Send until the far end, which does not receive, holds the sender back."""
+    if sys.platform == "darwin":
+        pytest.skip("on macOS QEMU drops what does not fit on the wire, so nothing holds a card back")
     with pytest.raises(DeviceTimeoutError, match="receive there"):
         sender.send(frames(20_000), timeout=0.2)
 
@@ -59,6 +68,32 @@ def test_a_slow_receiver_gets_everything_in_order(any_lab):
     a, b = any_lab.open("a0"), any_lab.open("a1", ring_size=2)
     a.send(frames(250))
     assert [b.receive(PATIENCE, 1)[0] for _ in range(250)] == frames(250)
+
+
+class MacSocket(socket.socket):
+    """A full datagram socket as macOS reports it."""
+
+    def send(self, data):
+        try:
+            return super().send(data)
+        except BlockingIOError:
+            raise OSError(errno.ENOBUFS, os.strerror(errno.ENOBUFS)) from None
+
+
+def test_a_full_wire_holds_a_socket_back_on_macos_too(lab, monkeypatch):
+    a, b = lab.plug("a0"), lab.plug("a1")
+    a._socket = MacSocket(fileno=a._socket.detach())
+    a._socket.setblocking(False)
+    monkeypatch.setattr(a, "_wait", lambda event, timeout: event == select.POLLOUT)  # it promises room
+    many = frames(20_000)
+    with pytest.raises(DeviceTimeoutError, match="receive there"):
+        a.send(many, timeout=0.05)
+    while b.receive(timeout=0):
+        pass
+    with ThreadPoolExecutor() as pool:
+        sending = pool.submit(a.send, many, PATIENCE)
+        assert b.receive(PATIENCE, len(many)) == many
+        sending.result()
 
 
 def test_a_frame_too_long_for_the_card_is_dropped(lab):
