@@ -10,7 +10,7 @@ from pathlib import Path
 from niclab import resources, workspace
 from niclab.authoring import starters
 from niclab.authoring.variants import NURSERY, Wrong, answer_from, wrong_solutions
-from niclab.grading import native
+from niclab.grading import native, toolchain
 from niclab.grading.answers import Answer, answer_at, find_answer
 from niclab.grading.catalogue import LabInfo, find_lab
 from niclab.grading.grader import grade_answer
@@ -119,7 +119,7 @@ def c_style(lab: LabInfo) -> Iterator[str]:
         yield "its C was not linted: install clang-tidy"
         return
     # The sanitizer's header comes with the compiler.
-    own = subprocess.check_output([native.compiler(), "-print-file-name=include"], text=True).strip()
+    own = subprocess.check_output([*toolchain.compiler(), "-print-file-name=include"], text=True).strip()
     flags = ["-std=c11", *native.include_flags(lab), "-idirafter", own]
     for source in (lab.folder / "harness.c", lab.solution("c")):
         command = ["clang-tidy", "--quiet", "--warnings-as-errors=*", str(source), "--", *flags]

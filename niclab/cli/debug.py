@@ -79,7 +79,7 @@ def debug(
     from niclab.cdriver import debugger, process, scenes
 
     if target.lower() not in FUNCTIONS:
-        labs.debug_lab(target, step, seed, lang, solution, from_start, tests)
+        labs.debug_lab(target, step, seed, lang, solution, from_start, tests, debugger_name)
         return
     target = target.lower()
     try:

@@ -146,19 +146,19 @@ def debug_lab(
     solution: bool,
     from_start: bool,
     tests: Path | None,
+    debugger_name: str | None,
 ) -> None:
     """The half of `niclab debug` that replays a lab's step."""
-    import shutil
     import signal
 
+    from niclab.cdriver import debugger
     from niclab.grading import answers, catalogue, grader
 
-    if lang == Language.c and shutil.which("gdb") is None:
-        raise catalogue.LabError("replaying a C answer needs gdb: install it, or use the VM, which has it")
+    c_debugger = debugger.find(debugger_name) if lang == Language.c else ""
     try:
         answer = answers.find_answer(catalogue.find_lab(lab).with_tests(tests), lang.value, solution=solution)
     except catalogue.LabError as error:
         error.add_note("`niclab debug` takes a lab, or one of rx, tx for the reference driver.")
         raise
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the debugger
-    print(grader.debug(answer, step, seed, from_start))
+    print(grader.debug(answer, step, seed, from_start, c_debugger))

@@ -20,6 +20,7 @@ from niclab.grading.catalogue import LabError
 from niclab.grading.failure import Failure
 from niclab.grading.nursery import Workshop
 from niclab.grading.source import load_extension, read_source
+from niclab.grading.toolchain import compiler
 from niclab.labd.launch import python_command
 from pydriver.errors import SetupError
 
@@ -86,7 +87,7 @@ def _compile(source: Path, optimisation: str) -> int:
     options = CompilationOptions(default_options, include_path=[kit], language_level=3)  # type: ignore[no-untyped-call]
     if compile_single(str(source), options, source.stem).num_errors:  # type: ignore[no-untyped-call]
         return BAD_ANSWER
-    cc = [native.compiler(), optimisation, "-w", "-shared", "-fPIC", "-include", str(COUNTERS)]
+    cc = [*compiler(), optimisation, "-w", "-shared", "-fPIC", "-include", str(COUNTERS)]
     cc += [f"-I{sysconfig.get_path('include')}", "-o", str(module)]
     cc += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
     if subprocess.run([*cc, str(c_file)]).returncode == 0:

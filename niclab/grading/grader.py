@@ -80,7 +80,7 @@ def _check(step: Step, case: Case) -> None:
         raise Failure("a card that keeps running", saw, because) from None
 
 
-def debug(answer: Answer, number: int | None, seed: int, from_start: bool) -> StepResult:
+def debug(answer: Answer, number: int | None, seed: int, from_start: bool, c_debugger: str) -> StepResult:
     """Replay a step in the debugger. It is first run unattended, to learn in which call it goes wrong."""
     with Nursery() as nursery:
         steps = steps_of(answer.lab) if number is None else [find_step(answer, number)]
@@ -89,7 +89,8 @@ def debug(answer: Answer, number: int | None, seed: int, from_start: bool) -> St
     if not rehearsal.calls:  # the file is missing or does not compile, so there is nothing to stop in
         return rehearsal
     call = len(rehearsal.calls) if rehearsal.failure and not from_start else 1
-    stop = Breakpoint(call, tuple(dict.fromkeys(rehearsal.calls[call - 1 :])))
+    functions = tuple(dict.fromkeys(rehearsal.calls[call - 1 :]))
+    stop = Breakpoint(call, functions, c_debugger)
     with Nursery(interactive=True) as nursery:
         grade_step(answer, find_step(answer, rehearsal.number), seed, nursery, stop)
     return rehearsal  # the replay may have been left halfway, or steered by hand

@@ -14,13 +14,11 @@ from niclab.grading.catalogue import LabInfo
 from niclab.grading.failure import Failure
 from niclab.grading.nursery import Workshop
 from niclab.grading.source import read_source
+from niclab.grading.toolchain import LINKING, SANITIZERS, check_sanitizers, compiler
 from pydriver.errors import SetupError
 
 RUNTIME = Path(__file__).parent / "c"
-FLAGS = [
-    *("-std=c11", "-g", "-O0", "-Wall", "-Werror=implicit-function-declaration"),
-    *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer"),
-]
+FLAGS = ["-std=c11", "-g", "-O0", "-Wall", "-Werror=implicit-function-declaration", *SANITIZERS]
 # For a file that makes the compiler run away.
 LIMITS = "ulimit -S -t 120; ulimit -f 131072; ulimit -v 2097152 2>/dev/null"
 MACHINE_TROUBLE = re.compile(
@@ -41,16 +39,9 @@ def include_flags(lab: LabInfo) -> list[str]:
     return [f"-I{folder}" for folder in _header_folders(lab)]
 
 
-def compiler() -> str:
-    name = os.environ.get("CC", "cc")
-    if shutil.which(name) is None:
-        raise SetupError(f"this lab needs a C compiler, and there is no {name}: run ./lab to install one")
-    return name
-
-
 def _cc(lab: LabInfo, *arguments: object, shop: Workshop | None = None) -> subprocess.CompletedProcess[str]:
     includes = [f"-I{shop.folder}"] if shop else include_flags(lab)
-    command = [compiler(), *FLAGS, *includes, *map(str, arguments)]
+    command = [*compiler(), *FLAGS, *includes, *map(str, arguments)]
     return subprocess.run(
         [*(shop.prefix if shop else ()), "/bin/sh", "-c", f'{LIMITS}; exec "$@"', "sh", *command],
         stdin=subprocess.DEVNULL,
@@ -64,13 +55,12 @@ def _cc(lab: LabInfo, *arguments: object, shop: Workshop | None = None) -> subpr
 def _must_succeed(result: subprocess.CompletedProcess[str]) -> None:
     """If the kit's own C does not build, that is not the student's fault."""
     if result.returncode:
-        raise SetupError(
-            f"the kit's C does not build; are the sanitizers installed?\n{result.stderr[-1500:]}"
-        )
+        raise SetupError(f"the kit's C does not build:\n{result.stderr[-1500:]}")
 
 
 @cache
 def harness(lab: LabInfo) -> list[Path]:
+    check_sanitizers()
     folder = Path(tempfile.mkdtemp(dir=build_folder().name))
     sources = {folder / "judge.o": RUNTIME / "judge.c", folder / "harness.o": lab.folder / "harness.c"}
     for target, source in sources.items():
@@ -101,12 +91,12 @@ def _build(lab: LabInfo, path: Path, text: str, shop: Workshop | None) -> Path |
     quoted = str(path).replace("\\", "\\\\").replace('"', '\\"')
     copy, program, included = folder / "answer.c", folder / lab.answer, folder / "included"
     copy.write_text(f'#line 1 "{quoted}"\n{text}\n', "utf-8")
-    result = _cc(lab, copy, *objects, "-MD", "-MF", included, "-o", program, shop=shop)
+    result = _cc(lab, copy, *objects, *LINKING, "-MD", "-MF", included, "-o", program, shop=shop)
     if result.returncode:
         if result.returncode == -signal.SIGKILL or MACHINE_TROUBLE.search(result.stderr):
             raise SetupError(f"the compiler ran out of memory or disk space:\n{result.stderr[-500:]}")
         shutil.copyfile(lab.starter("c"), folder / "starter.c")
-        _must_succeed(_cc(lab, folder / "starter.c", *objects, "-o", program, shop=shop))
+        _must_succeed(_cc(lab, folder / "starter.c", *objects, *LINKING, "-o", program, shop=shop))
         return "\n".join(result.stderr.replace(f"{path.parent}/", "").splitlines()[:14])
     if f"solutions/{lab.name}/" in included.read_text(errors="replace").replace(str(path), ""):
         return "it includes a file of the solutions"

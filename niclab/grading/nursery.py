@@ -20,6 +20,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from niclab.grading.toolchain import SANITIZER_SETTINGS
 from niclab.labd.launch import python_command
 
 ENVIRONMENT = {
@@ -27,9 +28,7 @@ ENVIRONMENT = {
     "PYTHONUTF8": "1",
     "PYTHONUNBUFFERED": "1",
     "OPENBLAS_NUM_THREADS": "1",  # or NumPy starts a thread for each core, all at the student's cost
-    "ASAN_OPTIONS": "detect_leaks=0:handle_abort=1:handle_sigill=1:color=never:allocator_may_return_null=1"
-    ":max_allocation_size_mb=1024",
-    "UBSAN_OPTIONS": "print_stacktrace=1:color=never",
+    **SANITIZER_SETTINGS,
 }
 TIMEOUT = 300.0
 MAX_DATA = 1 << 30  # for what could outrun the grader's own look at a process's memory

@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from niclab.grading.blocked import is_blocked
 from niclab.grading.failure import Failure
 from niclab.grading.nursery import Nursery
 from pydriver.deadline import poll_until
@@ -29,7 +30,6 @@ OUTPUT_LIMIT = 256 << 10
 MESSAGE_LIMIT = 4 << 20
 TICK = 0.05
 LAST_WORDS_TIME = 20.0
-BLOCKED = (psutil.STATUS_SLEEPING, psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 
 
 class EndedError(Exception):
@@ -72,6 +72,11 @@ class StudentProcess:
     def start_counting(self) -> None:
         """From here on the student's code runs."""
         self._counting = not self._nursery.interactive
+
+    def await_file(self, name: str) -> None:
+        """Wait until the process has made this file in its folder, or has ended."""
+        while not (os.path.exists(os.path.join(self._folder.name, name)) or self._is_dead()):
+            time.sleep(TICK)
 
     def _cpu_time(self) -> float:
         times = self._usage.cpu_times()
@@ -132,17 +137,10 @@ class StudentProcess:
             if self._cpu_time() > self._cpu_limit:
                 raise OutOfTimeError(f"it was still running after {self._cpu_limit:.0f} s of CPU time")
             # Waiting for a core counts as running. If it waits for us, its message is there by now.
-            if self._is_blocked() and not self._wait(0) and b"\n" not in self._inbox:
+            if is_blocked(self._usage) and not self._wait(0) and b"\n" not in self._inbox:
                 self._slept += TICK
             if self._slept > self._sleep_limit:
                 raise OutOfTimeError(f"it slept or waited for more than {self._sleep_limit:g} s")
-
-    def _is_blocked(self) -> bool:
-        if self._usage.status() not in BLOCKED:
-            return False
-        # It may be waiting for a thread of its own, which is waiting for a core. Only Linux can tell.
-        threads = self._usage.threads() if psutil.LINUX else []
-        return all(psutil.Process(thread.id).status() in BLOCKED for thread in threads)
 
     def last_words(self, ask_where: bool = False) -> int:
         """Let it finish what it is printing, a stack trace perhaps, and end it. Returns its exit status."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from niclab.grading import autopsy, native
+from niclab.grading import autopsy, c_debugger, native
 from niclab.grading.answers import Answer
 from niclab.grading.bench import Bench
 from niclab.grading.failure import Failure
@@ -36,6 +36,7 @@ class Breakpoint:
 
     call: int
     functions: tuple[str, ...]  # those that are called from then on
+    debugger: str = ""  # for an answer in C: gdb or lldb
 
 
 class Student:
@@ -70,19 +71,18 @@ class Student:
             except EndedError:
                 self._process.last_words()
                 raise OSError(f"the process for your code did not start: {self._output[-1500:]}") from None
+            if self._stop and self._stop.debugger == "lldb":
+                self._process.await_file(c_debugger.ATTACHED)
             self._process.start_counting()
         return self._process
 
     def _job(self) -> dict[str, Any]:
         answer, stop = self._answer, self._stop
         if answer.language == "c":
-            program = [str(native.build(answer, self._nursery.workshop()))]
+            program = str(native.build(answer, self._nursery.workshop()))
             if stop:
-                # The C counterpart of the class Transmitter is the function transmitter_new.
-                names = [f"{name.lower()}_new" if name[0].isupper() else name for name in stop.functions]
-                breaks = [f"-ex=break {name} if judge_calls >= {stop.call}" for name in names]
-                program = ["gdb", "-q", "-ex=set confirm off", *breaks, "-ex=run", "--args", *program]
-            return {"command": program}
+                return {"command": c_debugger.command(stop.debugger, program, stop.functions, stop.call)}
+            return {"command": [program]}
         return {
             "files": {name: str(path.resolve()) for name, path in answer.modules.items()},
             "solutions": str(answer.lab.solutions.parent),

@@ -1,6 +1,7 @@
 """Solving a lab as a student does: grade, hint, debug, reset."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -111,11 +112,13 @@ def test_debug_stops_in_the_students_python_in_the_call_that_fails(folder):
     assert "a leak" in shown and "--seed 4" in shown
 
 
-@pytest.mark.skipif(not shutil.which("gdb"), reason="it needs gdb")
-def test_debug_stops_in_the_students_c(folder):
+@pytest.mark.parametrize("debugger", ["gdb", pytest.param("lldb", marks=pytest.mark.slow)])
+def test_debug_stops_in_the_students_c(folder, debugger):
+    if not shutil.which(debugger):
+        pytest.skip(f"it needs {debugger}")
     text = LAB.solution("c").read_text()
     (folder / "transmit.c").write_text(text.replace("pool_free(tx->pool, frame->pieces[i]);", ""))
-    shown = run(
-        "debug", "5", "--lang", "c", input="print tx->queue->used->idx - tx->last_used\nquit\n"
-    ).stdout
-    assert ", reclaim (tx=" in shown and f"{folder / 'transmit.c'}:" in shown and "$1 = " in shown
+    typed = "print 1000 + (uint16_t)(tx->queue->used->idx - tx->last_used)\nquit\n"
+    shown = run("debug", "5", "--lang", "c", "--debugger", debugger, input=typed).stdout
+    assert re.search(r"reclaim ?\(tx=\w+\)\s+at .*transmit.c:", shown) and re.search(r"\b1\d{3}\n", shown)
+    assert "a leak" in shown and (debugger == "lldb" or f"{folder / 'transmit.c'}:" in shown)

@@ -25,10 +25,9 @@ def find(wanted: str | None = None) -> str:
     for name in candidates:
         if shutil.which(name):
             return name
-    advice = "xcode-select --install" if sys.platform == "darwin" else f"sudo apt-get install {candidates[0]}"
-    raise SetupError(
-        f"{candidates[0]} is not installed: get it with `{advice}`, or with your package manager"
-    )
+    from_apple = sys.platform == "darwin" and candidates[0] == "lldb"
+    advice = "`xcode-select --install`" if from_apple else "your package manager"
+    raise SetupError(f"{candidates[0]} is not installed: get it with {advice}")
 
 
 def command(debugger: str, function: str, program: Sequence[str], more: Sequence[str] = ()) -> list[str]:
@@ -47,8 +46,13 @@ def command(debugger: str, function: str, program: Sequence[str], more: Sequence
 
 
 def environment(debugger: str) -> dict[str, str]:
+    """What the kit's views need."""
+    return {"NICLAB_DECLARATIONS": str(_write_declarations()), **python_settings(debugger)}
+
+
+def python_settings(debugger: str) -> dict[str, str]:
     """What the debugger's own Python needs."""
-    variables = {"NICLAB_DECLARATIONS": str(_write_declarations()), "PYTHONDONTWRITEBYTECODE": "1"}
+    variables = {"PYTHONDONTWRITEBYTECODE": "1"}
     # Debian 12's lldb looks for its Python module in the wrong place.
     prefix = Path(shutil.which(debugger) or "/").resolve().parent.parent
     if debugger == "lldb" and (

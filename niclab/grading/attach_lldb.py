@@ -1,0 +1,30 @@
+"""`python -m niclab.grading.attach_lldb OPTIONS... PROGRAM SOCKET RAM` runs a C answer under lldb.
+
+A program that lldb starts inherits no descriptors. So this starts the program, and lldb attaches to it.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+
+from niclab.cdriver.debugger import python_settings
+
+
+def main() -> None:
+    *options, program, socket, ram = sys.argv[1:]
+    # Ctrl-C is meant for lldb, and neither for us nor for the program.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    with subprocess.Popen(
+        [program, socket, ram], pass_fds=[int(socket), int(ram)], start_new_session=True
+    ) as answer:
+        try:
+            subprocess.run(
+                ["lldb", "-p", str(answer.pid), *options], env=os.environ | python_settings("lldb")
+            )
+        finally:
+            answer.kill()  # lldb lets it run on
+
+
+if __name__ == "__main__":
+    main()
