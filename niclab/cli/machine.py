@@ -41,7 +41,7 @@ def doctor(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check this machine, and give the fix for each finding. It changes nothing."""
+    """Try what the kit needs on this machine, and give the fix for each finding. It changes no setting."""
     from niclab.doctor import examine
 
     findings = []

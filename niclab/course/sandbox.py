@@ -37,6 +37,16 @@ MAX_PROCESSES = 16
 LIMITS = ("prlimit", "--core=0", f"--fsize={512 << 20}", "--nofile=256", "--nproc=256")
 NOBODY = 65534
 UNUSED_IDS = 0x7FFE_0000 - (1 << 22)  # room for one user for each process id, far above any account
+APPARMOR_RESTRICTS = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+
+
+class NoSandboxError(SetupError):
+    def __init__(self, cause: str, fix: str) -> None:
+        self.cause, self.fix = cause, fix
+        super().__init__(
+            f"there is no sandbox, since {cause}. Hand-ins are strangers' code. {fix} "
+            "Or pass --no-sandbox, on a machine that you can throw away"
+        )
 
 
 class Sandbox:
@@ -68,13 +78,15 @@ class Bubblewrap(Sandbox):
     """No network, no other process, and of the files only the system's, Python's and the kit's code."""
 
     own_pids = True
+    _packages: tuple[str, ...] = PACKAGES
+    _imports = "import niclab.labd.server, niclab.grading.host as h; h.fence.load_modules()"
 
     def __init__(self, scratch: Path, secrets: Iterable[Path] = ()) -> None:
         """`secrets` are folders that stay hidden even if they lie in one that is shown, such as /usr/src."""
+        if sys.platform != "linux":
+            raise NoSandboxError("this is not Linux", "Grade in the VM.")
         if not (bwrap := shutil.which("bwrap")):
-            raise _no_sandbox(
-                "bubblewrap is not installed" if sys.platform == "linux" else "this is not Linux"
-            )
+            raise NoSandboxError("bubblewrap is not installed", "Install bubblewrap.")
         known = subprocess.run([bwrap, "--help"], capture_output=True, text=True).stdout
         self._own_users = ["--unshare-user", *["--disable-userns"] * ("--disable-userns" in known)]
         self._demoted = False
@@ -84,7 +96,8 @@ class Bubblewrap(Sandbox):
         self._start += ["--perms", "1777"] * ("--perms" in known)
         self._start += [*["--size", str(TMP_SIZE)] * ("--size" in known), "--tmpfs", "/tmp"]
         self._code = scratch / "code"
-        for package in PACKAGES:
+        self._code.mkdir(parents=True)
+        for package in self._packages:
             _copy(importlib.resources.files(package), self._code / package)
         mounts = _mounts([*secrets, *filter(None, [resources.checkout(), resources.folder("labs")])])
         self._start += [word for _, words in mounts for word in words]
@@ -96,7 +109,8 @@ class Bubblewrap(Sandbox):
 
         # This trial also leaves the bytecode that every later start is spared compiling.
         if (tried := self._try(writable=[self._code])).returncode:
-            raise _no_sandbox(f"bubblewrap does not work here ({tried.stderr.strip()[-300:]})")
+            said = tried.stderr.strip()[-300:]
+            raise NoSandboxError(f"bubblewrap does not work here ({said})", _fix_for(said))
         # The kernel caps nobody's processes but an ordinary user's. A container may not let root become one.
         if os.getuid() == 0:
             self._demoted = True
@@ -104,8 +118,7 @@ class Bubblewrap(Sandbox):
         self.caps_processes = self._demoted or os.getuid() != 0
 
     def _try(self, writable: Iterable[Path] = ()) -> subprocess.CompletedProcess[str]:
-        code = "import niclab.labd.server, niclab.grading.host as h; h.fence.load_modules()"
-        code += "; import tempfile; tempfile.mkdtemp()"
+        code = f"{self._imports}; import tempfile; tempfile.mkdtemp()"
         command = [*self.prefix(writable=writable), sys.executable, "-P", "-c", code]
         return subprocess.run(command, capture_output=True, text=True)
 
@@ -120,6 +133,18 @@ class Bubblewrap(Sandbox):
         demotion = ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", *_become(user)]
         command += demotion if self._demoted else self._own_users
         return [*_environment(PYTHONPATH=str(self._code)), *command, *LIMITS]
+
+
+class _WithoutTheKit(Bubblewrap):
+    """It starts in a fraction of the time."""
+
+    _packages, _imports = (), "pass"
+
+
+def try_bubblewrap() -> None:
+    """Raise NoSandboxError unless Python runs in the sandbox."""
+    with tempfile.TemporaryDirectory(prefix="niclab-sandbox-") as scratch:
+        _WithoutTheKit(Path(scratch))
 
 
 class Nobody(Sandbox):
@@ -145,11 +170,13 @@ def _become(user: int) -> list[str]:
     return ["setpriv", *ids, "--inh-caps=-all", "--no-new-privs"]
 
 
-def _no_sandbox(reason: str) -> SetupError:
-    return SetupError(
-        f"there is no sandbox, since {reason}. Hand-ins are strangers' code. Install bubblewrap "
-        "(docs/grading.md), or pass --no-sandbox on a machine that you can throw away"
-    )
+def _fix_for(complaint: str) -> str:
+    if LIMITS[0] in complaint:
+        return "Install util-linux, which has prlimit."
+    with suppress(OSError):
+        if APPARMOR_RESTRICTS.read_text().strip() == "1":
+            return "AppArmor keeps it from making namespaces: load its profile, as docs/grading.md shows."
+    return "It must be allowed to make namespaces, which most containers forbid. See docs/grading.md."
 
 
 def _environment(**more: str) -> list[str]:

@@ -1,0 +1,12 @@
+"""What a check reports."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    status: Literal["ok", "note", "problem"]  # A note is about something that only part of the kit needs.
+    detail: str
+    fix: str = ""
