@@ -53,6 +53,14 @@ def append(path, text):
     path.write_text(path.read_text() + text)
 
 
+@pytest.mark.parametrize("for_classroom", [False, True])
+def test_none_of_the_kits_own_workflows_runs_in_a_students_repository(tmp_path, for_classroom):
+    assert list(KIT.glob(".github/workflows/*.yml"))
+    hand_out(tmp_path, "1", for_classroom=for_classroom)
+    shipped = git(tmp_path, "ls-files", ".github", ".ci").decode().split()
+    assert shipped == [classroom.WORKFLOW] * for_classroom
+
+
 def test_no_commit_holds_a_solution_or_anything_of_the_instructors(kit, tmp_path):
     mine = {"labs/05-transmit/more.py": "@step(9, 'hidden')", "labs/05-transmit/copy.txt": RIGHT}
     unmarked = "from niclab.grading.author import step\nmine = step(9, '', points=1)(print)"
