@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import time
 from functools import partial
 
@@ -16,6 +17,7 @@ from niclab.traffic import TimedForwarder
 from pydriver import Batch, DriverError, SetupError
 
 TEN_MPPS = partial(TimedForwarder, per_round="1us", per_frame="68.75ns", batch=32)
+only_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 @pytest.mark.parametrize("nic", ["virtio", "82599"])
@@ -83,6 +85,7 @@ def test_each_round_is_timed_and_each_collection_noted():
     assert "with 101 rounds" in report.notes[0]
 
 
+@only_linux
 def test_a_still_port_has_the_pages_that_were_asked_for_or_says_so(monkeypatch):
     with pages.still_port(pages.SMALL) as port:
         assert pages.page_size(port.lab) == pages.SMALL
@@ -100,6 +103,7 @@ def test_without_vfio_no_page_size_is_pretended(monkeypatch):
     assert pages.SWITCH not in os.environ
 
 
+@only_linux
 def test_two_nodes_give_four_placements_around_the_cards(monkeypatch, tmp_path):
     cpu = min(os.sched_getaffinity(0))
     for folder in (f"node0/cpu{cpu}", f"node1/cpu{cpu}", "node2/cpu9999", "node3/memory0"):
