@@ -26,14 +26,11 @@ BOARDS = {
 # grub-install and update-grub need a disk to look at, so they run in a guest, as its first process.
 INSTALL_GRUB = """#!/bin/sh -e
 export PATH=/usr/sbin:/usr/bin
-rm "$0"
 mount /boot/efi
 /var/lib/dpkg/info/grub-cloud-*.postinst configure
 umount /boot/efi
-echo u >/proc/sysrq-trigger
-until grep -q ' / ext4 ro' /proc/mounts; do sleep 0.1; done
-echo GRUB is installed
-echo b >/proc/sysrq-trigger
+# In a new shell, since a deleted file that is still open would keep the disk writable.
+exec sh -ec 'rm "$0"; mount -o remount,ro /; echo GRUB is installed; echo b >/proc/sysrq-trigger' "$0"
 """
 
 MAKE = """
