@@ -26,7 +26,7 @@ singleuser:
   fsGid: 1000
   allowPrivilegeEscalation: false
 
-  # For each student. A pod cannot limit its own processes: kubelet.yaml does that.
+  # For each student. The chart has no limit on processes: kubelet.yaml sets one.
   memory: {limit: 2G, guarantee: 512M}
   cpu: {limit: 2, guarantee: 0.1} # a driver and its card each keep a core busy while they send
   storage:

@@ -30,13 +30,23 @@ def environment() -> dict[str, str]:
     return env
 
 
+def with_defaults(defaults: Sequence[str], arguments: Sequence[str]) -> list[str]:
+    """Jupyter refuses a setting that is given twice, so the caller's choice replaces ours."""
+
+    def setting(argument: str) -> str:
+        return argument.partition("=")[0].removeprefix("--").rpartition(".")[2]
+
+    given = {setting(argument) for argument in arguments if argument.startswith("--")}
+    return [*(each for each in defaults if setting(each) not in given), *arguments]
+
+
 def launch(folder: Path, extra_args: Sequence[str] = (), module: str = "jupyterlab") -> NoReturn:
     """Become JupyterLab, serving `folder`. It finds a free port and prints its own address."""
-    args = []
-    # Jupyter refuses a setting that is given twice, so the caller's choice replaces ours.
-    if (start := workspace.first_notebook()) and not any("default_url" in arg for arg in extra_args):
-        args.append(f"--LabApp.default_url=/lab/tree/{quote(start.as_posix())}")
+    start = workspace.first_notebook()
+    args = with_defaults(
+        [f"--LabApp.default_url=/lab/tree/{quote(start.as_posix())}"] if start else [], extra_args
+    )
     os.chdir(folder)
     sys.stdout.flush()
     # -P: a student's `random.py` in this folder must not replace the one that the server imports.
-    os.execve(sys.executable, [sys.executable, "-P", "-m", module, *args, *extra_args], environment())
+    os.execve(sys.executable, [sys.executable, "-P", "-m", module, *args], environment())

@@ -24,7 +24,8 @@ def main(arguments: Sequence[str]) -> NoReturn:
             )
     workspace.init(folder)
     # A published port arrives at the container's own address, not at its loopback. The token guards it.
-    jupyter.launch(folder, ["--no-browser", "--ip=0.0.0.0", *hub.limited_server(), *arguments])
+    defaults = ["--no-browser", "--ip=0.0.0.0", *hub.limited_server()]
+    jupyter.launch(folder, jupyter.with_defaults(defaults, arguments))
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ def serve(arguments: Sequence[str]) -> NoReturn:
     os.umask(0o077)
     workspace.init(folder := Path.home() / WORK)
     os.environ["NICLAB_WORK"] = str(folder)
-    jupyter.launch(folder, [*limited_server(), *arguments], module="jupyterhub.singleuser")
+    jupyter.launch(folder, jupyter.with_defaults(limited_server(), arguments), module="jupyterhub.singleuser")
 
 
 if __name__ == "__main__":

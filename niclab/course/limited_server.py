@@ -65,8 +65,10 @@ class Connection(ZMQChannelsWebsocketConnection):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        memory = os.environ.get("NICLAB_MEMORY_CGROUP") or cgroups.current("memory")
-        programs = os.environ.get("NICLAB_PROGRAMS_CGROUP") or cgroups.current("pids")
+        memory = programs = None
+        with suppress(OSError):  # some sandboxes show no control groups
+            memory = os.environ.get("NICLAB_MEMORY_CGROUP") or cgroups.current("memory")
+            programs = os.environ.get("NICLAB_PROGRAMS_CGROUP") or cgroups.current("pids")
         self._limits = [
             Limit(memory, cgroups.memory_kills, _out_of_memory),
             Limit(programs, cgroups.refused_forks, _out_of_processes),
@@ -79,8 +81,9 @@ class Connection(ZMQChannelsWebsocketConnection):
         kind = unpack(header)["msg_type"]
         if kind == "execute_input":  # only a cell that has a place for output
             self._cell = unpack(parent)
-        elif kind == "status" and self._cell and unpack(parent).get("msg_id") == self._cell["msg_id"]:
-            if unpack(content)["execution_state"] == "idle":
+        elif kind == "status" and unpack(content)["execution_state"] == "idle":
+            ended = unpack(parent).get("msg_id")
+            if self._cell and ended == self._cell["msg_id"]:
                 self._explain()
         super().handle_outgoing_message(stream, outgoing_msg)
 

@@ -8,8 +8,8 @@ import pwd
 from collections.abc import Callable
 from typing import Any
 
-from jupyterhub.spawner import LocalProcessSpawner
-from jupyterhub.utils import maybe_future
+from jupyterhub.spawner import LocalProcessSpawner  # type: ignore[import-untyped]
+from jupyterhub.utils import maybe_future  # type: ignore[import-untyped]
 from traitlets import Integer, default
 
 from niclab.course import cgroups

@@ -80,7 +80,7 @@ print(compile_cell("from pydriver.batch cimport *\\ndef answer(): return 42").an
 
 def is_up():
     try:
-        return requests.get(f"{HUB}/hub/login").ok
+        return requests.get(f"{HUB}/hub/health").ok
     except requests.ConnectionError:
         return False
 

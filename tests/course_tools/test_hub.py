@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from namespaces import run_apart
 
-from niclab import resources
+from niclab import jupyter, resources
+from niclab.course import hub
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("hub")]
 
@@ -28,7 +29,7 @@ def with_a_hub(settings, scene, **files):
         kill $!
         wait
         if groups; then echo "the hub left those behind"; exit 1; fi
-        exit ${{failed-0}}
+        [ -z "$failed" ]
     """
     return json.loads(run_apart(script, client=CLIENT, **files))
 
@@ -95,3 +96,9 @@ def test_the_hub_does_not_start_with_limits_that_cannot_work(before, settings, m
     """
     said = run_apart(script)
     assert message in said and said.endswith("status 1\n") and "Traceback" not in said
+
+
+def test_a_sites_own_argument_replaces_ours():
+    own = ["--ServerApp.terminado_settings", "{}", "--debug"]
+    arguments = jupyter.with_defaults(hub.limited_server(), own)
+    assert arguments == [*(each for each in hub.limited_server() if "terminado" not in each), *own]
