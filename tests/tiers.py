@@ -23,6 +23,11 @@ def pytest_configure(config):
         config.addinivalue_line("markers", f"{mark}: {meaning} (from the tier `{tier}` on)")
 
 
+def pytest_report_header(config):
+    if config.option.tier != "all" and not config.option.markexpr:
+        return f"tier: {config.option.tier} (./lab test --all adds the other tests)"
+
+
 def first_tier(item):
     tiers = [MARKS[mark.name][0] for mark in item.iter_markers() if mark.name in MARKS]
     return max(tiers, key=TIERS.index, default="quick")
