@@ -82,7 +82,7 @@ def check_virtualbox() -> Finding:
         version = _require_version("VirtualBox", said, OLDEST_VIRTUALBOX)
         output_of("VBoxManage", "list", "vms")  # only this reaches its server
     except TrialError as error:
-        return Finding("VirtualBox", "note", str(error), "Install VirtualBox 7.1 or later.")
+        return Finding("VirtualBox", "note", str(error), "Install VirtualBox 7.2.")
     if "WARNING" in said and "vboxdrv" in said:
         fix = "Install its kernel module, which Secure Boot wants signed. Then run sudo modprobe vboxdrv."
         return Finding("VirtualBox", "note", f"{version} cannot start a VM without its kernel module", fix)

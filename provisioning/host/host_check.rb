@@ -54,7 +54,7 @@ module Niclab
     end
 
     def no_provider
-      return "VirtualBox is not installed. Install version 7.1 or later. #{NO_VM}" unless Host.linux?
+      return "VirtualBox is not installed. Install version 7.2. #{NO_VM}" unless Host.linux?
 
       "Neither libvirt nor VirtualBox is installed and running. To get libvirt:\n    #{Libvirt.install}\n  #{NO_VM}"
     end

@@ -75,7 +75,7 @@ module Niclab
       end
 
       def problems(settings)
-        return ["VirtualBox is not installed. Install version 7.1 or later."] unless version
+        return ["VirtualBox is not installed. Install version 7.2."] unless version
 
         [version_problem, legacy_problem(settings), ports_problem(settings), passthrough_problem(settings)]
       rescue Vagrant::Errors::VirtualBoxInvalidVersion
@@ -102,7 +102,8 @@ module Niclab
       end
 
       def version_problem
-        needed = Gem::Version.new(arm? ? "7.1" : "7.0")
+        # The cards need 7.1.6. An x86 guest sees an older version in its firmware's tables, and does without them.
+        needed = Gem::Version.new(arm? ? "7.1.6" : "7.0")
         "VirtualBox #{version} is too old for the lab VM on this CPU. Install #{needed} or later." if version < needed
       end
 

@@ -113,7 +113,7 @@ def test_an_arm_host_gets_the_arm_image_and_board(virtualbox):
     laptop.set_cpu("aarch64")
     laptop.sandbox.run("mv", laptop.image, laptop.image.with_name("debian-arm64.qcow2"))
     laptop.configure(image=laptop.image.with_name("debian-{arch}.qcow2"), image_sha512=laptop.sha512)
-    assert "Install 7.1 or later" in laptop.up()
+    assert "Install 7.1.6 or later" in laptop.up()
     # Debian's Vagrant knows VirtualBox up to 7.0. Later ones drive 7.1 with the same calls.
     as_if_newer = 'VagrantPlugins::ProviderVirtualBox::Driver::Meta.define_method(:version) { "7.1.8" }'
     laptop.sandbox.write(laptop.home / ".vagrant.d/Vagrantfile", as_if_newer)

@@ -1,5 +1,7 @@
 """The kit on VirtualBox's own VirtIO cards."""
 
+import re
+
 import course
 import pytest
 import vm_ports
@@ -20,6 +22,7 @@ pytestmark = [
     pytest.mark.timeout(2400),  # any test may be the one that waits for the tree to be built
     pytest.mark.xdist_group("virtualbox_card"),
 ]
+DMI_TABLE = 0xE1000
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +52,13 @@ def test_the_card_is_as_the_manual_says(lab):
     assert (device.regs.num_queues, device.regs.queue_size) == (24, 1024)
     lacking = Feature.CTRL_MAC_ADDR | Feature.ANY_LAYOUT | Feature.INDIRECT_DESC | Feature.EVENT_IDX
     assert not find_transport(device).offered_features() & (lacking | Feature.ACCESS_PLATFORM)
+
+
+def test_the_firmware_tells_the_version_that_the_guest_checks(lab_socket):
+    with open(lab_socket.with_name("ram"), "r+b") as ram:
+        cpu = real_cards.Cpu(ram.fileno())
+        table = b"".join(cpu.read(DMI_TABLE + at, 4).to_bytes(4, "little") for at in range(0, 1024, 4))
+    assert re.search(rb"vboxVer_7\.\d+\.\d+\0", table)
 
 
 def test_version_1_outlasts_a_reset_and_locks_a_legacy_driver_out(lab, lab_socket):

@@ -36,6 +36,23 @@ def test_its_kernel_has_the_drivers_for_virtualbox(vm):
     vm.run("modinfo vboxsf ahci sd_mod sr_mod isofs", root=True)
 
 
+@pytest.mark.parametrize(("version", "listed"), [("7.0.26", False), ("7.1.4", False), ("7.1.10", True)])
+def test_the_cards_of_an_old_virtualbox_are_left_out(vm, version, listed):
+    """The firmware's table is as tests/virtualbox_card finds it on the real one."""
+    script = rf"""
+        printf '\013\007\002\000\002vboxVer_{version}\0vboxRev_161095\0\0' >/tmp/dmi
+        mount --bind /tmp/dmi /sys/firmware/dmi/tables/DMI
+        wiring=$(cat /etc/niclab/wiring)
+        mount -t tmpfs own /etc/niclab; touch /etc/niclab/ports
+        mount -t tmpfs own /run; echo $wiring >/run/niclab-wiring
+        niclab-ports $wiring
+        ls /etc/niclab
+    """
+    said = vm.run("unshare -m bash -e", input=script, root=True).stdout
+    assert ("ports" in said.split()) == listed
+    assert ("install VirtualBox 7.1.6 or later" in said) != listed
+
+
 def test_the_system_is_healthy_and_has_its_tools(vm):
     assert vm.run("systemctl --failed --no-legend").stdout == ""
     vm.run("type cc gdb git pkg-config qemu-system-x86_64 valgrind bwrap ethtool dpdk-testpmd")
