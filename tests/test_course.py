@@ -44,12 +44,13 @@ def check(name, times):
     assert not [text for texts in shown.values() for text in texts if "STDERR" in text]
 
 
+@pytest.mark.slow
 @each_notebook
 def test_it_shows_what_its_text_says(name):
     check(name, times=1)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @each_notebook
 def test_every_cell_can_run_twice(name):
     check(name, times=2)

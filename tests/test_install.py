@@ -17,7 +17,7 @@ from notebook_server import serving
 
 from niclab import resources, workspace
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 TOOLS = Path(sys.prefix) / "niclab-tools/bin"  # Where ./lab puts uv if the machine has none.
 MAIN_JOB = ["pktgen", "--count", "1000", "--capture", "out.pcapng", "--platform", "embedded", "--json"]

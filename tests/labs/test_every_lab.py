@@ -46,7 +46,7 @@ def test_a_solution_built_differently_gets_full_marks(lab):
     no(checks.second_solution(lab, seed=2))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("lab", "wrong"), WRONG)
 def test_a_wrong_solution_loses_the_right_steps_and_is_told_why(lab, wrong):
     no(checks.wrong_solution(lab, wrong, seed=1))
