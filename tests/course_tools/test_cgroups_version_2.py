@@ -13,7 +13,7 @@ from vm import debian
 from niclab.course import cgroups, hub
 from niclab.labd.launch import find_qemu
 
-pytestmark = [pytest.mark.vm, pytest.mark.long, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.vm, pytest.mark.long, pytest.mark.timeout(1800), pytest.mark.xdist_group("vm")]
 
 PACKAGES = "linux-image-cloud-amd64 systemd-sysv dbus udev python3"
 SERVICE = """

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Run the guest of /mnt/disk.img with four VirtIO cards on two cables. $1: its RAM in MiB.
 set -eu
-export HOME=/mnt VBOX_USER_HOME=/mnt/settings USER=root PATH=/usr/lib/virtualbox:$PATH
+export HOME=/mnt VBOX_USER_HOME=/mnt/settings USER=root PATH="/usr/lib/virtualbox:$PATH"
 mount -t tmpfs tmpfs /tmp
 ip link set lo up
 

@@ -20,7 +20,7 @@ pytestmark = [
     pytest.mark.vm,
     pytest.mark.long,
     pytest.mark.timeout(2400),  # any test may be the one that waits for the tree to be built
-    pytest.mark.xdist_group("virtualbox_card"),
+    pytest.mark.xdist_group("vm"),  # one guest at a time
 ]
 DMI_TABLE = 0xE1000
 

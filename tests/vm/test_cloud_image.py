@@ -1,4 +1,4 @@
-"""The test image is as particular about its machine as Debian's, or no test could show that the domain suits it."""
+"""The test image needs a video device as Debian's does, or no test could show that the domain has one."""
 
 import subprocess
 import time
