@@ -29,7 +29,9 @@ def apart(*command, network=False):
     if network:  # /etc/resolv.conf may lead into /run
         script = 'mkdir -p /run/niclab-test; mount -t tmpfs own /run/niclab-test; exec "$@"'
     else:
-        unshare, script = [*unshare, "--net"], f"ip link set lo up; {script}"
+        # crun will not start where both versions of cgroups have controllers, though it is to use neither.
+        one_version = "if mountpoint -q /sys/fs/cgroup/unified; then umount /sys/fs/cgroup/unified; fi"
+        unshare, script = [*unshare, "--net"], f"ip link set lo up; {one_version}; {script}"
     return [str(word) for word in (*unshare, "sh", "-ec", script, "sh", "tini", "--", *command)]
 
 
