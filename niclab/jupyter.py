@@ -40,12 +40,14 @@ def with_defaults(defaults: Sequence[str], arguments: Sequence[str]) -> list[str
     return [*(each for each in defaults if setting(each) not in given), *arguments]
 
 
+def start_page() -> str:
+    start = workspace.first_notebook()
+    return f"/lab/tree/{quote(start.as_posix())}" if start else "/lab"
+
+
 def launch(folder: Path, extra_args: Sequence[str] = (), module: str = "jupyterlab") -> NoReturn:
     """Become JupyterLab, serving `folder`. It finds a free port and prints its own address."""
-    start = workspace.first_notebook()
-    args = with_defaults(
-        [f"--LabApp.default_url=/lab/tree/{quote(start.as_posix())}"] if start else [], extra_args
-    )
+    args = with_defaults([f"--LabApp.default_url={start_page()}"], extra_args)
     os.chdir(folder)
     sys.stdout.flush()
     # -P: a student's `random.py` in this folder must not replace the one that the server imports.

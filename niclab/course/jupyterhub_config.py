@@ -6,7 +6,6 @@ from typing import Any
 
 from traitlets import TraitError
 
-from niclab import workspace
 from niclab.course.spawner import LimitedSpawner
 from pydriver.errors import SetupError
 
@@ -22,7 +21,6 @@ c.PAMAuthenticator.allowed_groups = {"niclab"}
 c.Authenticator.allow_existing_users = False  # leaving the group is leaving the course
 c.JupyterHub.spawner_class = LimitedSpawner
 c.Spawner.cmd = [sys.executable, "-P", "-m", "niclab.course.hub"]
-c.Spawner.default_url = f"/lab/tree/{workspace.first_notebook() or ''}"
 c.Spawner.environment = {"NICLAB_PLATFORM": "embedded"}
 c.Spawner.env_keep = ["PATH", "LANG", "LC_ALL", "NICLAB_QEMU"]
 

@@ -56,11 +56,13 @@ CLEAN_UP = """
 
 def system(arch="amd64"):
     """The tree of the image's packages."""
+    # On arm64 two of them bring an /etc/default/grub, and dpkg would ask which to keep. grub-cloud's wins.
+    install = f"{INSTALL} -o Dpkg::Options::=--force-confnew" if arch == "arm64" else INSTALL
     script = f"""
         listed=$(apt-cache depends --important debian-cloud-images-packages | awk 'NR > 1 {{ print $2 }}')
         cp /etc/resolv.conf /tmp # systemd-resolved replaces it
         echo 'man-db man-db/auto-update boolean false' | debconf-set-selections
-        {INSTALL} {UNLISTED} $(echo "$listed" | grep -vxE '{OTHER_IMAGES}')
+        {install} {UNLISTED} $(echo "$listed" | grep -vxE '{OTHER_IMAGES}')
         systemctl enable systemd-networkd systemd-resolved
         cp --remove-destination /tmp/resolv.conf /etc
     """
