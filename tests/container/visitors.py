@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -45,8 +46,13 @@ def served(command):
     def printed():
         return re.search(r"http://127\.0\.0\.1:8888/\S*\?token=(\w+)\s", Path("log").read_text())
 
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.2", 8888)) == 0
+
     with running(command) as process:
         wait_until(lambda: printed() or process.poll() is not None, "the address", 250)
+        wait_until(listens, "the server", 60)  # Jupyter prints its address a moment before
         yield "http://127.0.0.2:8888/api/contents", {"token": printed()[1]}
 
 

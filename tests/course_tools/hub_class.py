@@ -92,13 +92,33 @@ def log_in(name, password):
     return session, session.post(f"{HUB}/hub/login", data=form).status_code
 
 
+async def request(socket, kind, **content):
+    own = os.urandom(8).hex()
+    header = {"msg_id": own, "msg_type": kind, "session": "s", "username": "", "version": "5.3"}
+    message = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
+    await socket.write_message(json.dumps(message | {"content": content}))
+    return own
+
+
+async def subscribe(socket):
+    """A kernel that has just restarted takes requests a moment before its output reaches the server."""
+    while True:
+        own = await request(socket, "kernel_info_request")
+        while reply := json.loads(await asyncio.wait_for(socket.read_message(), 250)):
+            if (
+                reply["channel"] == "iopub"
+                and reply["parent_header"].get("msg_type") == "kernel_info_request"
+            ):
+                return
+            if reply["parent_header"].get("msg_id") == own:
+                break
+
+
 async def execute(url, headers, code):
     """What a cell shows, until it ends or its kernel dies."""
     socket, printed = await websocket_connect(HTTPRequest(url, headers=headers, request_timeout=200)), ""
-    own = os.urandom(8).hex()
-    header = {"msg_id": own, "msg_type": "execute_request", "session": "s", "username": "", "version": "5.3"}
-    message = {"header": header, "parent_header": {}, "metadata": {}, "channel": "shell"}
-    await socket.write_message(json.dumps(message | {"content": {"code": code, "silent": False}}))
+    await subscribe(socket)
+    own = await request(socket, "execute_request", code=code, silent=False)
     while reply := json.loads(await asyncio.wait_for(socket.read_message(), 250)):
         state = reply["content"].get("execution_state")
         if state == "restarting":

@@ -71,6 +71,8 @@ class VirtualBoxMachine(Machine):
     interrupts = _connect_socket = _ask = _refuse
 
     def query(self, port, topic):
+        if topic == "faults":
+            return []
         return self._refuse() if topic == "history" else super().query(port, topic)
 
     def _disconnect(self, port):

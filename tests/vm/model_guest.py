@@ -51,6 +51,7 @@ def _qemu_command(folder, sockets):
     [kernel], [initrd] = boot.glob("vmlinuz-*"), boot.glob("initrd.img-*")
     append = (
         f"root=PARTUUID={disk.ROOT_PARTUUID} rw console=ttyS0 loglevel=4 mitigations=off panic=-1 "
+        "modprobe.blacklist=ixgbe net.ifnames=0 "  # or the initial RAM disk takes the cards and renames them
         f'intel_iommu=on iommu=pt init=/bin/sh -- -c "{MOUNT}; . /vagrant/job.start"'
     )
     command = [
