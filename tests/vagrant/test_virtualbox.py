@@ -124,7 +124,8 @@ def test_an_arm_host_gets_the_arm_image_and_board(virtualbox):
     assert {key: vm[key] for key in board} == board
     # What guest/virtualbox-additions.sh looks for.
     assert "LABEL=VBox_GAs_" in laptop.run("blkid", "-p", "-o", "export", vm["Storage-2-0"])
-    assert "VBoxLinuxAdditions-arm64.run" in laptop.run("bsdtar", "-tf", vm["Storage-2-0"]).split()
+    joliet = "--options=iso9660:!rockridge"  # bsdtar cannot read this disc's Rock Ridge names
+    assert "VBoxLinuxAdditions-arm64.run" in laptop.run("bsdtar", joliet, "-tf", vm["Storage-2-0"]).split()
 
 
 @pytest.mark.long
