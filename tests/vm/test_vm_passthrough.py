@@ -54,3 +54,18 @@ def test_a_port_that_is_known_by_its_slot_becomes_a_lab_port(vm):
         tail -n 2 /etc/niclab/ports; ls /sys/bus/pci/devices/{B1}/virtio*/net
     """
     assert vm.run(script, root=True).stdout.splitlines() == [f"p0 {B0} -", f"p1 {B1} -", "p1"]
+
+
+def test_the_earlier_wiring_comes_back_after_a_change_that_was_cut_short(vm):
+    script = f"""
+        mapfile -t wiring < /etc/niclab/wiring
+        for slot in 0 1 2 3; do echo 0000:00:1$slot.0 > /sys/bus/pci/drivers_probe; done
+        (
+            udevadm() {{ [ "$1" != control ] && command udevadm "$@"; }}; export -f udevadm
+            ! niclab-ports "${{wiring[@]:0:2}}" p0,{B0},- p1,{B1},-
+        )
+        niclab-ports "${{wiring[@]}}"
+        echo {B1} > /sys/bus/pci/devices/{B1}/driver/unbind; echo {B1} > /sys/bus/pci/drivers_probe
+        udevadm settle; ls /sys/bus/pci/devices/{B1}/virtio*/net
+    """
+    assert vm.run(script, root=True).stdout == "b1\n"
