@@ -24,6 +24,7 @@ module Niclab
 
     def define
       add_iommu
+      use_virtio_scsi
       add_host_cards
       run_as_student
       @domain.add_namespace("qemu", "http://libvirt.org/schemas/domain/qemu/1.0")
@@ -47,6 +48,14 @@ module Niclab
       # The VM's addresses must also fit the host's IOMMU, and many have only 39 bits.
       replace(@domain.elements["devices"], "iommu", "model" => "intel")
         .add_element("driver", "intremap" => "on", "caching_mode" => "on", "aw_bits" => "39")
+    end
+
+    # On arm64 the seed is a SCSI disc, for which libvirt picks an LSI controller behind a PCI bridge. The SMMU refuses
+    # that one's DMA, and the guest does not finish booting. A VirtIO controller bypasses the SMMU.
+    def use_virtio_scsi
+      controller = @domain.elements["devices/controller[@type='scsi'][@model!='virtio-scsi']"] or return
+      controller.add_attribute("model", "virtio-scsi")
+      controller.delete_element("address")
     end
 
     # `managed` has libvirt move each card to vfio-pci when the VM starts, and back when it stops.
