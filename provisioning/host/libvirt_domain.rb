@@ -23,7 +23,7 @@ module Niclab
     end
 
     def define
-      add_iommu
+      Host.arch == "arm64" ? add_smmu : add_intel_iommu
       use_virtio_scsi
       add_host_cards
       run_as_student
@@ -40,9 +40,14 @@ module Niclab
       parent.add_element(name, attributes)
     end
 
-    def add_iommu
-      return replace(@domain.elements["devices"], "iommu", "model" => "smmuv3") if Host.arch == "arm64"
+    # VFIO needs each card's interrupts kept apart, which version 3 of the interrupt controller does. With KVM the
+    # guest gets the host's version; an emulated one would get version 2.
+    def add_smmu
+      replace(@domain.elements["devices"], "iommu", "model" => "smmuv3")
+      replace(@domain.elements["features"], "gic", "version" => "3") if @domain.attributes["type"] == "qemu"
+    end
 
+    def add_intel_iommu
       # VFIO needs interrupt remapping, which needs QEMU's own I/O APIC. A passed-through card needs caching mode.
       replace(@domain.elements["features"], "ioapic", "driver" => "qemu")
       # The VM's addresses must also fit the host's IOMMU, and many have only 39 bits.

@@ -31,6 +31,7 @@ def test_an_arm64_guest_sends_frames_along_a_cable(new_lab):
     assert domain.find("os/loader").text.endswith("QEMU_EFI.fd")
     assert domain.find("devices/iommu").get("model") == "smmuv3"
     assert vm.run("cut -d' ' -f1 /etc/niclab/ports").stdout.split()[1:] == ["a0", "a1", "b0", "b1"]
+    assert vm.run("cat /sys/class/net/{a0,a1,b0,b1}/operstate").stdout.split() == ["down"] * 4
 
     vm.python(FRAMES.format("sysfs"), timeout=600)
     vm.run("niclab bind", root=True, timeout=600)
