@@ -1,7 +1,7 @@
 """Debian's generic cloud image, made again from the packages and settings that Debian makes it from.
 
-`stock` has nothing else, so its guest installs and builds the kit itself, which takes an emulated CPU half
-an hour. `prepared` has that done, by the same commands in a chroot. docs/testing.md lists what still differs.
+`stock` has nothing else, so its guest installs and builds the kit itself, which takes an emulated CPU
+long. `prepared` has that done, by the same commands in a chroot. docs/testing.md lists what still differs.
 """
 
 import hashlib
