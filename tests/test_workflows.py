@@ -1,5 +1,6 @@
 """The workflows for GitHub Actions, as actionlint sees them. None can run here."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,9 +10,16 @@ import pytest
 from niclab.course import classroom
 
 KIT = Path(__file__).resolve().parents[1]
-ACTIONLINT = shutil.which("actionlint", path=KIT / "build/tools/bin") or shutil.which("actionlint")
+ACTIONLINT = KIT / "build/tools/bin/actionlint"
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not ACTIONLINT, reason="needs actionlint: run .ci/tools")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("actionlint")]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def built():
+    if not (ACTIONLINT.exists() or shutil.which("go") or (os.geteuid() == 0 and shutil.which("apt-get"))):
+        pytest.skip("needs Go, to build actionlint")
+    subprocess.run([KIT / ".ci/tools"], check=True)
 
 
 def complaints(workflow):
