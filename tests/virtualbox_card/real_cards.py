@@ -6,7 +6,6 @@ part that qtest has in QEMU, and its RAM is a file.
 
 import os
 import socket
-import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -95,15 +94,6 @@ def _build(folder):
 
 
 @contextmanager
-def _running(command, **options):
-    with subprocess.Popen([str(word) for word in command], stdin=subprocess.DEVNULL, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-@contextmanager
 def powered_on(root, folder):
     """Yields the socket of a lab with the ports a0 to b1. It ends with its last connection."""
     _build(folder)
@@ -112,7 +102,7 @@ def powered_on(root, folder):
     with (
         open(folder / "log", "w") as log,
         open(folder / "ram", "r+b") as ram,
-        _running(command, stdout=log, stderr=log) as virtualbox,
+        debian.running(command, stdout=log, stderr=log) as virtualbox,
         socket.socket(socket.AF_UNIX) as listener,
         socket.socket(socket.AF_UNIX) as keeper,
     ):
@@ -123,7 +113,7 @@ def powered_on(root, folder):
         listener.listen()
         keeper.connect(str(path))
         serve = sys.executable, "-m", "virtualbox_card.real_cards", listener.fileno(), ram.name
-        with _running(serve, pass_fds=[listener.fileno()], cwd=HERE.parent):
+        with debian.running(serve, pass_fds=[listener.fileno()], cwd=HERE.parent):
             listener.close()
             yield path
 

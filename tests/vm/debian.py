@@ -9,6 +9,7 @@ import shutil
 import ssl
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 KIT = Path(__file__).resolve().parents[2]
@@ -64,6 +65,16 @@ def check(*command, **options):
     if done.returncode:
         raise RuntimeError(f"{shlex.join(command)} exited with {done.returncode}:\n{done.stdout[-4000:]}")
     return done.stdout
+
+
+@contextmanager
+def running(command, **options):
+    """A process that is killed at the end of the block."""
+    with subprocess.Popen([str(word) for word in command], stdin=subprocess.DEVNULL, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def cached(name, recipe, build):
