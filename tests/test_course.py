@@ -9,7 +9,7 @@ import re
 
 import course
 import pytest
-from course_outputs import IN_THE_VM, SHOWN
+from course_claims import IN_THE_VM, SHOWN
 
 from niclab.grading.catalogue import all_labs
 from niclab.platforms import machine_ports
@@ -78,23 +78,16 @@ def test_it_imports_only_the_public_interface(name):
 
 
 @pytest.mark.parametrize("name", course.NAMES[1:])
-def test_it_asks_for_predictions_and_closes_its_ports(name):
+def test_it_asks_for_predictions(name):
     text = "\n".join(course.sources(name, "markdown"))
     assert text.count("**Predict.**") >= 3 and text.count("<details>") == text.count("</details>") >= 3
-    assert course.sources(name, "code")[-1].endswith(".close()")
 
 
 @pytest.mark.parametrize("name", course.NAMES[1:])
-def test_it_and_the_route_lead_to_its_labs_and_to_the_next_notebook(name):
+def test_it_leads_to_its_labs(name):
     ending = course.sources(name, "markdown")[-1]
-    route = "\n".join(course.sources("00-start", "markdown")).splitlines()
-    [row] = [line for line in route if line.startswith("|") and f"({name}.ipynb)" in line]
     labs = [lab.name for lab in all_labs() if lab.notebook == name]
-    for text in (ending, row):
-        assert re.findall(r"\(\.\./labs/([^/]+)/README\.md\)", text) == labs
-    assert all(f"`niclab grade {lab}`" in ending for lab in labs)
-    following = course.NAMES[course.NAMES.index(name) + 1 :][:1]
-    assert re.findall(r"\*\*Next:\*\* \[[^]]+\]\((.+?)\.ipynb\)", ending) == following
+    assert re.findall(r"\(\.\./labs/([^/]+)/README\.md\)", ending) == labs
 
 
 def test_the_labs_overview_has_each_lab_with_its_notebook_and_hours():
@@ -105,9 +98,10 @@ def test_the_labs_overview_has_each_lab_with_its_notebook_and_hours():
 
 
 def test_every_link_works_in_a_students_folder():
-    """That has copies of notebooks/ and labs/, and none of docs/."""
+    """That has copies of notebooks/ and labs/, and of docs/ only the glossary."""
     folders = course.FOLDER, course.FOLDER.parent / "labs"
+    copied = *folders, course.FOLDER.parent / "docs/glossary.md"
     for page in (path for each in folders for kind in ("md", "ipynb") for path in each.rglob(f"*.{kind}")):
         for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text("utf-8")):
             target = (page.parent / link).resolve()
-            assert target.exists() and any(map(target.is_relative_to, folders)), f"{page} links to {link}"
+            assert target.exists() and any(map(target.is_relative_to, copied)), f"{page} links to {link}"

@@ -11,7 +11,7 @@ import course
 import pytest
 import vm_ports
 from bench import special_lab
-from course_outputs import WITHOUT_MSIX
+from course_claims import WITHOUT_MSIX
 from typer.testing import CliRunner
 
 import niclab

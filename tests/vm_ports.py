@@ -6,7 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import course
-from course_outputs import SHOWN
+from course_claims import SHOWN
 
 from niclab import platforms
 from pydriver.platform import Port

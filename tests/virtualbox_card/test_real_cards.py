@@ -6,7 +6,7 @@ import course
 import pytest
 import vm_ports
 from bench import PATIENCE, frames
-from course_outputs import ON_VIRTUALBOX
+from course_claims import ON_VIRTUALBOX
 from virtualbox_card import real_cards
 from vm import debian
 

@@ -6,7 +6,7 @@ NICLAB_TEST_NOTEBOOKS="05-bring-up 06-transmit" runs others instead.
 import os
 
 import pytest
-from course_outputs import IN_THE_VM
+from course_claims import IN_THE_VM
 
 pytestmark = [pytest.mark.vm, pytest.mark.long]
 

@@ -1,0 +1,15 @@
+SHOWN = {
+    "connect": r"a0: PCI address .*, cabled to a1",
+    "device": r"vendor 0x1af4.*class 2, subclass 0.*BAR",
+    "status-before": r"= 0x00",
+    "open": r"0x0f \(ACKNOWLEDGE",
+    "frame": r"^63 bytes",
+    "send": r"the same bytes: True.*hello from a notebook",
+    "trace": r"^[^R]*write barrier.*tx\.avail\.idx[^R]*REGISTER a0 write queue_notify <- 0x0001\n$",
+    "tx-ring": r"idx=(\d+)\).*idx=\1\).*len=75, flags=0",
+    "rx-ring": r"(flags=WRITE.*){8}",
+    "rx-alone": r"len=75\).*collects it: 1 frame",
+    "explore": r"tx queue, 8 slots",
+    "silence": r"received: \[\]",
+    "diagnose": r"2 findings.*1\. Bus mastering is off.*bring-up-unfinished",
+}

@@ -1,0 +1,9 @@
+SHOWN = {
+    "wild": r"on the wire: +\[b'nobody but me.*in the diary: .*A FRAME FROM THE NETWORK.*0x0f",
+    "confined": r"device address 0x1[0-9a-f]{8}>",
+    "fault": r"stopped a write to the page at 0x8000000.*address-outside-dma",
+    "own-memory": r"faults: \[\].*addr=0x2121",
+    "legacy": r"ACCESS_PLATFORM",
+}
+
+IN_THE_VM = {"vfio": r"driver: vfio-pci\ngroup (\d+): .*/dev/vfio/\1"}

@@ -1,0 +1,6 @@
+SHOWN = {
+    "prefetch": r"hash, cold +\d.*Cannot show here: prefetching on cards.*Axes",
+    "tlb": r"(ring of 8192|Cannot show here).*Published.*Axes",
+    "iommu": r"\n  256 +100 +\d.*Cannot show here: misses in the IOMMU's TLB.*Axes",
+    "numa": r"both far .*61\.1\n.*(All near: thread on node \d|Cannot show here: placement).*Axes",
+}
