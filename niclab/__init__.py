@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from niclab import formatters
 from niclab.lab import Lab, connect
+from niclab.notebook.order import require
 
 if TYPE_CHECKING:
     from niclab import widgets
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from niclab.grading.grader import grade
     from niclab.widgets import explore
 
-__all__ = ["Lab", "connect", "explore", "grade", "load_answer", "widgets"]
+__all__ = ["Lab", "connect", "explore", "grade", "load_answer", "require", "widgets"]
 
 # These load on first use: the widgets need the notebook stack, and a command needs neither.
 _LAZY = {
