@@ -1,9 +1,10 @@
-"""Writing a file so that a failure halfway never spoils the one that was there."""
+"""Writing a file so that neither a failure halfway nor a second writer corrupts it."""
 
+import fcntl
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
@@ -16,3 +17,13 @@ def replacing(path: Path) -> Iterator[Path]:
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Let one process at a time into the block."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # some shared folders have no locks
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield

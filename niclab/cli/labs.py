@@ -78,6 +78,7 @@ def _stamp(answer: "Answer") -> list[bytes | None]:
 def _grade(
     found: list["Answer"], seed: int, detailed: bool, verbose: bool, as_json: bool, remember: bool
 ) -> bool:
+    from niclab import route
     from niclab.grading import answers, grader, results
     from niclab.grading.nursery import Nursery
     from niclab.grading.progress import Progress
@@ -100,7 +101,7 @@ def _grade(
         if detailed and done[0].score not in (None, done[0].max_score):
             print(f"Stuck? `niclab hint {done[0].lab}` gives one hint at a time, and costs nothing.")
         print(
-            progress.summary()
+            route.load(progress).summary()
             if folder
             else "These are the kit's starters. `niclab init DIR` gives you your own."
         )

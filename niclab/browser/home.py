@@ -1,0 +1,3 @@
+"""The home page's requests."""
+
+HANDLERS: list[tuple[str, type]] = []
