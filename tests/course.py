@@ -6,6 +6,7 @@ After editing a notebook in Jupyter, `./lab python tests/course.py` brings it ba
 import json
 import re
 from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parents[1] / "notebooks"
@@ -32,9 +33,19 @@ def tidy(text):
     return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
 
 
+def cells(name):
+    """The id, kind and source of each cell."""
+    stored = json.loads((FOLDER / f"{name}.ipynb").read_text("utf-8"))["cells"]
+    return [(cell["id"], cell["cell_type"], "".join(cell["source"])) for cell in stored]
+
+
 def sources(name, kind):
-    cells = json.loads((FOLDER / f"{name}.ipynb").read_text("utf-8"))["cells"]
-    return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == kind]
+    return [source for _, its_kind, source in cells(name) if its_kind == kind]
+
+
+def code(name):
+    """The source of each code cell, by its id."""
+    return {cell: source for cell, kind, source in cells(name) if kind == "code"}
 
 
 def _text(output):
@@ -47,29 +58,53 @@ def _text(output):
     return output.data.get("text/plain", "") + "\n"
 
 
-def run(name, times=1, allow_errors=False, prelude=""):
-    """Run each cell `times` times in a row, in the kit's kernel. Returns each run's text, by cell id.
+class Kernel:
+    """The kit's kernel, in which a notebook's cells are run one at a time."""
 
-    `prelude` is code that runs first, as if it stood at the top of the first cell.
-    """
+    def __init__(self, client):
+        self._client = client
+
+    def run(self, source, **options):
+        """Run some code as a cell. Returns the text that it shows, and its error output if it has one."""
+        import nbformat
+
+        cell = self._client.execute_cell(nbformat.v4.new_code_cell(source), 0, **options)
+        errors = [output for output in cell.outputs if output.output_type == "error"]
+        return "".join(map(_text, cell.outputs)), errors[-1] if errors else None
+
+
+@contextmanager
+def kernel(name, allow_errors=False):
     import nbformat
     from nbclient import NotebookClient
 
     from niclab import jupyter
 
-    notebook = nbformat.read(FOLDER / f"{name}.ipynb", 4)
-    cells = [cell for cell in notebook.cells if cell.cell_type == "code" for _ in range(times)]
-    notebook.cells = [nbformat.v4.new_code_cell(cell.source) for cell in cells]
-    notebook.cells[0].source = prelude + notebook.cells[0].source
+    path = FOLDER / f"{name}.ipynb"
     # A progress bar is an Output widget, which nbclient can only follow if it keeps the widgets' state.
-    measures = any("niclab.measure" in cell.source or "rfc2544(" in cell.source for cell in cells)
+    measures = any("niclab.measure" in source or "rfc2544(" in source for source in sources(name, "code"))
     client = NotebookClient(
-        notebook, timeout=280, startup_timeout=120, allow_errors=allow_errors, store_widget_state=measures
+        nbformat.read(path, 4),
+        timeout=280,
+        startup_timeout=120,
+        allow_errors=allow_errors,
+        store_widget_state=measures,
     )
-    client.execute(cwd=FOLDER, env=jupyter.environment())
+    with client.setup_kernel(cwd=FOLDER, env=jupyter.environment() | {"JPY_SESSION_NAME": str(path)}):
+        yield Kernel(client)
+
+
+def run(name, times=1, allow_errors=False, prelude=""):
+    """Run each cell `times` times in a row, in the kit's kernel. Returns each run's text, by cell id.
+
+    `prelude` is code that runs first, as if it stood at the top of the first cell.
+    """
     shown = defaultdict(list)
-    for cell, done in zip(cells, notebook.cells, strict=True):
-        shown[cell.id].append("".join(map(_text, done.outputs)))
+    with kernel(name, allow_errors) as running:
+        for cell, source in code(name).items():
+            for _ in range(times):
+                shown[cell].append(running.run(prelude + source)[0])
+                prelude = ""
     return shown
 
 

@@ -8,8 +8,8 @@ import importlib
 import re
 
 import course
+import course_reorder
 import pytest
-from course_claims import IN_THE_VM, SHOWN
 
 from niclab.grading.catalogue import all_labs
 from niclab.platforms import machine_ports
@@ -29,31 +29,24 @@ PUBLIC = {
     "pydriver.virtio",
 }
 each_notebook = pytest.mark.parametrize("name", course.NAMES)
-
-
-def check(name, times):
-    shown = course.run(name, times)
-    in_the_vm = IN_THE_VM.get(name, {})
-    expected = SHOWN[name] | (
-        in_the_vm if machine_ports() else dict.fromkeys(in_the_vm, "Left out.*vagrant up")
-    )
-    for cell, pattern in expected.items():
-        assert len(shown[cell]) == times, f"{name} has no cell {cell}"
-        for text in shown[cell]:
-            assert re.search(pattern, text, re.DOTALL), f"cell {cell} lacks {pattern!r}:\n{text}"
-    assert not [text for texts in shown.values() for text in texts if "STDERR" in text]
+# The others take measurements, so each run of one of their cells takes seconds.
+QUICK = [name for name in course.NAMES if name < "14"]
+SEEDS = [(name, seed) for name in course.NAMES for seed in range(1, 7 if name in QUICK else 3)]
 
 
 @pytest.mark.slow
 @each_notebook
 def test_it_shows_what_its_text_says(name):
-    check(name, times=1)
+    """From the top, and then, in the same kernel, in one short seeded order."""
+    again = name in QUICK and not machine_ports()
+    course_reorder.check(name, seed=0 if again else None)
 
 
 @pytest.mark.long
-@each_notebook
-def test_every_cell_can_run_twice(name):
-    check(name, times=2)
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize(("name", "seed"), SEEDS)
+def test_its_cells_run_in_any_order_and_after_stop(name, seed):
+    course_reorder.check(name, seed)
 
 
 @each_notebook
