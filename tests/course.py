@@ -89,6 +89,7 @@ def kernel(name, allow_errors=False):
         startup_timeout=120,
         allow_errors=allow_errors,
         store_widget_state=measures,
+        extra_arguments=["--log-level=ERROR"],
     )
     with client.setup_kernel(cwd=FOLDER, env=jupyter.environment() | {"JPY_SESSION_NAME": str(path)}):
         yield Kernel(client)

@@ -117,7 +117,9 @@ class Student:
     def attempt(self, cell):
         """Run a cell once. Returns its message about the order, or None if it showed what is claimed."""
         self.ran.append(cell)
-        text, error = self.kernel.run(self.code[cell])
+        return self._judge(cell, *self.kernel.run(self.code[cell]))
+
+    def _judge(self, cell, text, error):
         self.log(f"--- {cell}\n{text}")
         assert "STDERR" not in text, f"cell {cell} wrote to stderr:\n{text}"
         if error:
@@ -156,8 +158,11 @@ class Student:
         self.ran.append(f"{cell}@{fraction:.2f}")
         self.kernel.run(f"__import__('course_stop').stop_next_cell({fraction})", store_history=False)
         text, error = self.kernel.run(self.code[cell])
-        self.log(f"--- {self.ran[-1]}\n{error.ename if error else text}")
-        # A cell may also take Stop as its sign to end early, so what it shows is not held to its claim.
+        if "True" not in self.kernel.run("print(__import__('course_stop').pressed)", store_history=False)[0]:
+            self._judge(cell, text, error)  # it was quicker than usual, and had ended
+            return
+        self.log(f"--- {cell}, stopped\n{error.ename if error else text}")
+        # A cell may take Stop as its sign to end early, so what it shows is not held to its claim.
         allowed = {"KeyboardInterrupt", "CancelledError", *ABOUT_ORDER}
         assert not error or error.ename in allowed, f"Stop made cell {cell} fail:\n{text}"
 

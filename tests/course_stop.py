@@ -11,21 +11,26 @@ from IPython import InteractiveShell, get_ipython
 _seconds = {}  # how long each cell took, when it last ran to its end
 _next_stop = []
 _started = 0.0
+pressed = False
 RUN_CODE = InteractiveShell.run_code.__code__
 UNTIMED = 0.3  # what is assumed of a cell that has not run yet
 
 
 def stop_next_cell(fraction):
     """Press Stop when the next cell has run for this fraction of its usual time."""
+    global pressed
+    pressed = False
     _next_stop[:] = [fraction]
 
 
 def _press(number, frame):
+    global pressed
     stack = [each.f_code for each, _ in traceback.walk_stack(frame)]
     in_the_cell = any(inner.co_name == "<module>" and outer is RUN_CODE for inner, outer in pairwise(stack))
     # Python cannot undo half of a library's import, and neither can the kit.
     importing = any(code.co_filename.startswith("<frozen importlib") for code in stack)
     if in_the_cell and not importing:
+        pressed = True
         os.killpg(os.getpid(), signal.SIGINT)  # as Jupyter does it: the kernel leads a process group
     else:
         signal.setitimer(signal.ITIMER_REAL, 0.0005)

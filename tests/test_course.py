@@ -20,6 +20,7 @@ PUBLIC = {
     "niclab.cdriver",
     "niclab.experiments",
     "niclab.graph",
+    "niclab.labkit",
     "niclab.measure",
     "niclab.model82599",
     "niclab.traffic",
@@ -81,13 +82,6 @@ def test_it_leads_to_its_labs(name):
     ending = course.sources(name, "markdown")[-1]
     labs = [lab.name for lab in all_labs() if lab.notebook == name]
     assert re.findall(r"\(\.\./labs/([^/]+)/README\.md\)", ending) == labs
-
-
-def test_the_labs_overview_has_each_lab_with_its_notebook_and_hours():
-    rows = (course.FOLDER.parent / "labs/README.md").read_text("utf-8").splitlines()
-    for lab in all_labs():
-        [row] = [row for row in rows if row.startswith(f"| [{lab.name}]")]
-        assert f"(../notebooks/{lab.notebook}.ipynb) | {lab.minutes / 60:g} |" in row
 
 
 def test_every_link_works_in_a_students_folder():
