@@ -21,9 +21,11 @@ class Finding:
     queue: str | None = None  # "rx", "tx" or "control"; on an 82599, as in "rx0"
     slot: int | None = None  # in the available ring
     descriptor: int | None = None
+    is_note: bool = False  # the driver has not done this yet, which need not be a mistake
 
     def __str__(self) -> str:
-        lines = textwrap.wrap(f"{self.summary} [{self.code}]", WIDTH, break_on_hyphens=False)
+        title = f"{'Note: ' if self.is_note else ''}{self.summary} [{self.code}]"
+        lines = textwrap.wrap(title, WIDTH, break_on_hyphens=False)
         for label, text in (("evidence", self.evidence), ("next", self.next_step), ("spec", self.spec)):
             lines += textwrap.wrap(
                 text, WIDTH, initial_indent=f"{label:10}", subsequent_indent=" " * 10, break_on_hyphens=False
@@ -32,7 +34,7 @@ class Finding:
 
 
 class Diagnosis(Sequence[Finding]):
-    """The findings about one port, root cause first. It is empty, and so false, if nothing is wrong."""
+    """The findings about one port, root cause first. It is empty, and so false, if frames can pass."""
 
     def __init__(self, port: str, findings: Iterable[Finding] = (), unchecked: Iterable[str] = ()) -> None:
         self.port = port
@@ -42,6 +44,12 @@ class Diagnosis(Sequence[Finding]):
     @property
     def codes(self) -> list[str]:
         return [finding.code for finding in self]
+
+    @property
+    def verdict(self) -> str:
+        if all(each.is_note for each in self):
+            return "nothing wrong found" + (f", {counted(len(self), 'note')}" if self else "")
+        return counted(len(self), "finding") + (", cause first" if len(self) > 1 else "")
 
     def __len__(self) -> int:
         return len(self._findings)
@@ -54,10 +62,7 @@ class Diagnosis(Sequence[Finding]):
         return self._findings[index]
 
     def __repr__(self) -> str:
-        count = {0: "nothing wrong found", 1: "1 finding"}.get(
-            len(self), f"{len(self)} findings, cause first"
-        )
-        parts = [f"{self.port}: {count}"]
+        parts = [f"{self.port}: {self.verdict}"]
         parts += [f"{number}. " + str(each).replace("\n", "\n   ") for number, each in enumerate(self, 1)]
         parts += [textwrap.fill(f"Not checked: {each}", WIDTH) for each in self.unchecked]
         return "\n\n".join(parts)

@@ -24,6 +24,7 @@ from pydriver.diagnosis.snapshot import Piece
 from pydriver.platforms.embedded import EmbeddedPlatform
 
 KINDS = {"modern": {"nic": "virtio"}, "legacy": {"nic": "virtio-legacy"}, "iommu": {"iommu": True}}
+NOT_DONE_YET = {"nothing after the reset", "no queue 0", "no queue 1", "no rx buffers", "never reclaimed"}
 ROOT = Path(__file__).parents[1]
 
 
@@ -80,6 +81,7 @@ def test_a_seeded_mistake_is_the_first_finding(connect, kind, case):
     found = diagnose(device)
     assert found and (found[0].code, found[0].queue) == (case.code, case.queue), found
     assert all(each.summary and each.evidence and each.spec and each.next_step for each in found)
+    assert found[0].is_note == (case.mistake in NOT_DONE_YET)
     if not case.needs_lab:
         assert examine(without_the_lab(take_snapshot(device))).codes[0] == case.code
     # A watcher knows neither the owner's pool nor what is left of a virtual address in a page number.
@@ -158,9 +160,33 @@ def test_receive_buffers_that_came_without_a_kick_hold_the_sender_back(connect):
     driver.mistake = None
     driver.offer_receive_buffers()
     [finding] = diagnose(driver.device)
-    assert (finding.code, finding.queue) == ("no-kick", "rx") and "a1 is held back" in finding.evidence
+    assert (finding.code, finding.queue) == ("no-kick", "rx") and "a1 is waiting to send" in finding.evidence
     driver.kick(RX)
     wait_until(lambda: driver.rings[RX].used.idx == 4, "the waiting frames to arrive")
+
+
+def test_an_unused_receive_ring_is_a_note_until_it_holds_a_sender_back(connect):
+    lab = connect()
+    device = Driver(lab, "no rx buffers").run().device
+    assert repr(diagnose(device)).startswith("a0: nothing wrong found, 1 note\n\n1. Note: The device has no")
+    send_until_held_back(lab.open("a1"))
+    [finding] = diagnose(device)
+    assert finding.code == "no-rx-buffers" and not finding.is_note and "a1 is waiting" in finding.evidence
+
+
+def test_no_stage_of_a_correct_bring_up_is_a_mistake(connect):
+    stages = []
+
+    class Watched(Driver):
+        def add_status(self, bit):
+            stages.append(diagnose(self.device))
+            super().add_status(bit)
+
+    driver = Watched(connect(), "no rx buffers")
+    stages.append(diagnose(driver.device))
+    stages.append(diagnose(driver.run().device))
+    assert {code for each in stages for code in each.codes} >= {"not-started", "bring-up-unfinished"}
+    assert [finding for each in stages for finding in each if not finding.is_note] == []
 
 
 def test_an_empty_pool_comes_before_the_empty_ring_that_it_causes(connect):

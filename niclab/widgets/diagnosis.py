@@ -21,17 +21,23 @@ def draw_findings(
             "div.finding",
             h(
                 "div.row",
-                h("span.ordinal", f"{number + 1}."),
+                h("span.ordinal", "Note:" if each.is_note else f"{number + 1}."),
                 h("h3", each.summary),
                 h("span.tag.mono.push", each.code),
             ),
             parts.facts(("evidence", each.evidence), ("next step", each.next_step), ("spec", each.spec)),
             beneath(number, each) if beneath else None,
+            when={"neutral": each.is_note},
         )
         for number, each in enumerate(found)
     ]
     healthy = h("p.healthy", "✓ Nothing wrong was found.")
-    return [findings or healthy, [parts.note(f"Not checked: {each}") for each in found.unchecked]]
+    wrong = not all(each.is_note for each in found)
+    return [
+        None if wrong else healthy,
+        findings,
+        [parts.note(f"Not checked: {each}") for each in found.unchecked],
+    ]
 
 
 class Diagnosis(Widget):

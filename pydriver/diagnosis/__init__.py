@@ -33,9 +33,9 @@ def examine(snapshot: Snapshot) -> Diagnosis:
     elif not findings and card is None:
         findings += [*bus.no_dma(snapshot), *bus.blocked_dma(snapshot)]
     elif not findings and card is not None and not card.status:
-        findings += [*bring_up.not_started(card), *bus.no_dma(snapshot)]
+        findings += [*bring_up.not_started(card), *bus.no_dma(snapshot, needed=False)]
     elif not findings and card is not None:
-        findings += bus.no_dma(snapshot)
+        findings += bus.no_dma(snapshot, needed=any(queue.enabled for queue in card.queues))
         findings += bring_up.mistakes(card)
         findings += placement.mistakes(snapshot, card)
         findings += contents.mistakes(snapshot, card, skip={each.queue for each in findings})

@@ -34,7 +34,7 @@ def _as_virtual(snapshot: Snapshot, address: int) -> str | None:
 def _otherwise(snapshot: Snapshot, address: int, size: int) -> tuple[str, str]:
     """What else it may be, and the step that follows from that."""
     if _in_dma_memory(snapshot, address):
-        return f"It starts inside, but its {size} bytes run past the end.", "Check the length."
+        return f"It starts inside DMA memory, but its {size} bytes run past the end.", "Check the length."
     if address % PAGE == 0 and _in_dma_memory(snapshot, address // PAGE):
         return (
             f"It is 4096 times {address // PAGE:#x}, which is DMA memory.",
@@ -43,13 +43,17 @@ def _otherwise(snapshot: Snapshot, address: int, size: int) -> tuple[str, str]:
     for page in snapshot.pages:
         if page.device_address > LOW_HALF and 0 <= address - (page.device_address & LOW_HALF) < page.size:
             return (
-                f"With its upper half it would be {page.device_address & ~LOW_HALF | address:#x}, which is.",
+                "Its upper 32 bits seem to be missing: "
+                f"{page.device_address & ~LOW_HALF | address:#x} is in DMA memory.",
                 "Addresses have 64 bits: write both halves.",
             )
     if address == 0:
         return "It may never have been written.", ONLY_DMA_MEMORY
     if address < 1 << 20:
-        return "It is small enough to be an offset, without the address of its block.", ONLY_DMA_MEMORY
+        return (
+            "It is small enough to be an offset. Did you forget to add the memory's address?",
+            ONLY_DMA_MEMORY,
+        )
     return "It does not look like a virtual address.", ONLY_DMA_MEMORY
 
 
@@ -57,7 +61,7 @@ def bad_address(snapshot: Snapshot, what: str, address: int, size: int, section:
     """`what` holds the address, as in "queue_desc of the tx queue"."""
     if guess := _as_virtual(snapshot, address):
         code, summary = "virtual-address", f"The device was given a virtual address in {what}."
-        next_step = "A device knows nothing of your page tables: give it the memory's device_address."
+        next_step = "A device does not use your process's page tables. Give it the memory's device_address."
     else:
         code, summary = "address-outside-dma", f"The address in {what} is not in the driver's DMA memory."
         guess, next_step = _otherwise(snapshot, address, size)

@@ -1,19 +1,21 @@
 """Rules about the status register and the features: the steps of VirtIO 1.2, 3.1.1, and their order."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 from pydriver.diagnosis.bus import describe
 from pydriver.diagnosis.snapshot import Snapshot, Virtio
 from pydriver.findings import Finding, counted, virtio_spec
 from pydriver.virtio.registers import Feature, Status
+from pydriver.virtio.rings import TX_QUEUE
 
 DRIVERS_BITS = Status.ACKNOWLEDGE | Status.DRIVER | Status.FEATURES_OK | Status.DRIVER_OK
 NEXT_STEPS: dict[int, str] = {
     Status.ACKNOWLEDGE: "Set ACKNOWLEDGE in device_status, and then DRIVER.",
     Status.DRIVER: "Add DRIVER to device_status.",
     Status.FEATURES_OK: "Write the features that you accept, add FEATURES_OK, and read the status back.",
-    Status.DRIVER_OK: "Set the queues up, if you have not, and then add DRIVER_OK to device_status.",
+    Status.DRIVER_OK: "Set up the queues, if you have not done so. Then add DRIVER_OK to device_status.",
 }
 
 
@@ -34,18 +36,15 @@ def not_started(card: Virtio) -> Iterator[Finding]:
         yield Finding(
             "reset-by-accident",
             "Writing 0 to queue_address has reset the whole device.",
-            "device_status is 0, and what last reset it was a ring address of 0.",
+            "device_status is 0. The last reset was caused by a write of 0 to queue_address.",
             virtio_spec("4.1.5.1.3.1"),
             "Write the rings' device address divided by 4096. Then start the bring-up again.",
             register="queue_address",
         )
     else:
-        yield _about_status(
-            "not-started",
-            "The device is as a reset leaves it: no driver has announced itself.",
-            "device_status is 0.",
-            NEXT_STEPS[Status.ACKNOWLEDGE],
-        )
+        summary = "The device has been reset, and no driver has started the bring-up yet."
+        found = _about_status("not-started", summary, "device_status is 0.", NEXT_STEPS[Status.ACKNOWLEDGE])
+        yield replace(found, is_note=True)
 
 
 def mistakes(card: Virtio) -> Iterator[Finding]:
@@ -56,7 +55,7 @@ def mistakes(card: Virtio) -> Iterator[Finding]:
     if card.status & Status.FAILED:
         yield _about_status(
             "driver-failed",
-            "The driver has given up on the device.",
+            "The driver has set FAILED, which tells the device that it gave up.",
             f"device_status is {_spelt(card.status)}.",
             "Find the error that made the driver set FAILED. Only a reset clears the bit.",
             "2.1",
@@ -76,7 +75,7 @@ def _features(card: Virtio) -> Iterator[Finding]:
             "The driver accepted a feature that the device does not offer.",
             f"driver_feature has {Feature.names(extra)}, and device_feature does not.",
             "2.2.1",
-            "Accept `offered & wanted`. On the modern interface, select each 32-bit half first.",
+            "Accept only `offered & wanted`. On the modern interface, select each 32-bit half first.",
         )
     if card.legacy:
         return
@@ -89,13 +88,14 @@ def _features(card: Virtio) -> Iterator[Finding]:
     if refused or (lacks_platform and accepted & Feature.VERSION_1 and card.writes is None):
         yield finding(
             "features-refused",
-            "The device does not agree to these features.",
+            "The device refused the features that the driver accepted.",
             f"FEATURES_OK is {'set' if card.status & Status.FEATURES_OK else 'clear'}"
             f"{', though the driver wrote it' if refused else ''}. "
             f"Accepted: {Feature.names(accepted) or 'none'}."
             + (" The device offers ACCESS_PLATFORM, since it is behind an IOMMU." if lacks_platform else ""),
             "3.1.1 and 6.1",
-            "Reset, and accept VERSION_1 and, if offered, ACCESS_PLATFORM. Always read FEATURES_OK back.",
+            "Reset the device. Accept VERSION_1, and also ACCESS_PLATFORM if it is offered. After you set "
+            "FEATURES_OK, read the status back to check it.",
         )
     elif card.status & Status.FEATURES_OK and not accepted & Feature.VERSION_1:
         yield finding(
@@ -113,9 +113,9 @@ def _status(card: Virtio) -> Iterator[Finding]:
         if lost := before & ~after & DRIVERS_BITS:
             yield _about_status(
                 "status-bit-cleared",
-                f"A write to device_status took {Status.names(lost)} away again.",
+                f"A write to device_status cleared {Status.names(lost)}.",
                 f"The driver wrote {_spelt(before)}, and then {_spelt(after)}.",
-                "Status bits are only ever added: use |=, not =. Reset, and start again.",
+                "A driver may only add status bits, so use |= and not =. Reset the device, and start again.",
                 "2.1.1",
             )
     steps = _steps(card)
@@ -125,7 +125,8 @@ def _status(card: Virtio) -> Iterator[Finding]:
             "status-bit-missing",
             f"The bring-up skipped {Status.names(skipped)}.",
             f"device_status is {_spelt(card.status)}.",
-            f"Reset, then add {', '.join(map(Status.names, steps))} in this order, keeping the earlier bits.",
+            f"Reset the device. Then add {', '.join(map(Status.names, steps))} in this order. Keep the "
+            "earlier bits set each time.",
         )
 
 
@@ -149,8 +150,8 @@ def _order(card: Virtio) -> Iterator[Finding]:
                 "bring-up-out-of-order",
                 "The steps of the bring-up came in the wrong order.",
                 f"Since the last reset, {early}.",
-                f"Reset. Then: ACKNOWLEDGE, DRIVER, the features,{'' if card.legacy else ' FEATURES_OK,'} "
-                "the queues, DRIVER_OK.",
+                "Reset the device. Then follow this order: ACKNOWLEDGE, DRIVER, the features,"
+                f"{'' if card.legacy else ' FEATURES_OK,'} the queues, DRIVER_OK.",
             )
 
 
@@ -159,14 +160,14 @@ def needs_reset(snapshot: Snapshot, card: Virtio) -> Iterator[Finding]:
         return
     evidence = [f"device_status is {_spelt(card.status)}."]
     if not card.status & Status.DEVICE_NEEDS_RESET:
-        evidence.append("QEMU has marked the device as broken, which it tells only drivers with VERSION_1.")
+        evidence.append("QEMU has marked the device as broken. Without VERSION_1, no register shows that.")
     evidence += [f'QEMU\'s last message was "{line}".' for line in snapshot.messages[-1:]]
     evidence += map(describe, snapshot.faults[-1:])
     yield _about_status(
         "needs-reset",
-        "The device met an error, and ignores its queues until it is reset.",
+        "The device found an error. It ignores its queues until it is reset.",
         " ".join(evidence),
-        "Mend the cause, then write 0 to device_status and bring the device up again, with zeroed rings.",
+        "Fix the cause. Then write 0 to device_status, fill the rings with zeros, and repeat the bring-up.",
         "2.1.2",
     )
 
@@ -174,12 +175,15 @@ def needs_reset(snapshot: Snapshot, card: Virtio) -> Iterator[Finding]:
 def unfinished(card: Virtio) -> Iterator[Finding]:
     if not card.status & (Status.DRIVER_OK | Status.FAILED):
         missing = next(bit for bit in _steps(card) if not card.status & bit)
-        yield _about_status(
+        found = _about_status(
             "bring-up-unfinished",
-            "The device leaves its queues alone until DRIVER_OK is set.",
+            "The bring-up is not finished yet. The device does not use its queues until DRIVER_OK is set.",
             f"device_status is {_spelt(card.status)}. The next bit is {Status.names(missing)}.",
             NEXT_STEPS[missing],
         )
+        # A driver that already tries to send believes that it has finished.
+        tx = card.queues[TX_QUEUE].rings
+        yield replace(found, is_note=not (tx and tx.outstanding))
 
 
 def forgiven(card: Virtio) -> Iterator[Finding]:
@@ -188,11 +192,11 @@ def forgiven(card: Virtio) -> Iterator[Finding]:
         if write.width != write.right_width:
             yield Finding(
                 "wrong-access-width",
-                f"{write.register} was written at the wrong width.",
+                f"{write.register} was written with an access of the wrong width.",
                 f"The write had {counted(write.width, 'byte')}, and the register takes {write.right_width} "
-                "at a time. QEMU mostly forgives this; other devices ignore such a write.",
+                "at a time. QEMU usually accepts such a write, but other devices ignore it.",
                 virtio_spec("4.1.3.1"),
-                "Access each register at its own width, and a 64-bit one as two halves.",
+                "Access each register at its own width. Access a 64-bit register as two 32-bit halves.",
                 register=write.register,
             )
             return

@@ -39,10 +39,10 @@ def unreachable(snapshot: Snapshot) -> Iterator[Finding]:
     elif not snapshot.command & (bit := Command.IO_SPACE if bar.is_io else Command.MEMORY_SPACE):
         yield Finding(
             "bar-disabled",
-            f"BAR{bar.index} is switched off: reads give all ones, and writes are lost.",
+            f"BAR{bar.index} is switched off: every read returns all ones, and every write is lost.",
             f"{_command(snapshot)}. BAR{bar.index} is {bar.kind}, which needs {bit.name}.",
             "PCI 3.0, 6.2.2",
-            f"Set {bit.name} in the command register. When you set another bit there, keep the rest: use |=.",
+            f"Set {bit.name} in the command register. Use |= there, so that the other bits stay set.",
             register="command",
         )
     elif not snapshot.answers or (_all_ones(bar.address, bar.size) and not bar.is_io):
@@ -52,8 +52,8 @@ def unreachable(snapshot: Snapshot) -> Iterator[Finding]:
             f"The registers do not answer where BAR{bar.index} is mapped.",
             f"BAR{bar.index} is switched on and holds the address {bar.address:#x}{moved}.",
             "PCI 3.0, 6.2.5.1",
-            "After sizing a BAR, write its old value back; a 64-bit BAR has two halves. Opening the port "
-            "again also puts it back.",
+            "After you size a BAR, write its old value back. For a 64-bit BAR, write both halves. Opening "
+            "the port again also restores the BAR.",
             register=f"bar{bar.index}",
         )
 
@@ -62,15 +62,17 @@ def _all_ones(address: int, size: int) -> bool:
     return (address + size) % (1 << 32) == 0 and address >> 32 in (0, 0xFFFF_FFFF)
 
 
-def no_dma(snapshot: Snapshot) -> Iterator[Finding]:
+def no_dma(snapshot: Snapshot, needed: bool = True) -> Iterator[Finding]:
+    """A card that has no rings yet does not need DMA yet."""
     if not snapshot.command & Command.BUS_MASTER:
         yield Finding(
             "bus-master-off",
             "Bus mastering is off, so the device can neither read nor write memory.",
-            f"{_command(snapshot)}, without BUS_MASTER. Registers work all the same.",
+            f"{_command(snapshot)}, without BUS_MASTER. You can still read and write its registers.",
             "PCI 3.0, 6.2.2",
-            "Set BUS_MASTER in the command register: after the reset, and before the queues are set up.",
+            "Set BUS_MASTER in the command register. Do that after the reset, before you set up the queues.",
             register="command",
+            is_note=not needed,
         )
 
 
@@ -82,7 +84,7 @@ def blocked_dma(snapshot: Snapshot) -> Iterator[Finding]:
     if snapshot.faults:
         yield Finding(
             "iommu-fault",
-            "The device reached for memory that is not mapped for it.",
+            "The device accessed memory that the IOMMU does not map for it.",
             describe(snapshot.faults[-1]),
             "Intel VT-d, chapter 7",
             "Give the device only the device_address of DMA memory from this connection.",

@@ -49,21 +49,23 @@ def _mistakes(snapshot: Snapshot, card: Virtio, queue: Queue, rings: Rings) -> I
             *_addresses(snapshot, queue, chain),
             *_header(card, queue, chain),
         ):
-            yield replace(finding, evidence=f"{finding.evidence} The device returned the buffer as done.")
+            yield replace(
+                finding, evidence=f"{finding.evidence} The device still reported the buffer as used."
+            )
 
 
 def _index_jumped(queue: Queue, rings: Rings) -> Finding:
     wrapped = rings.avail_idx < rings.size
     return Finding(
         "bad-avail-index",
-        f"avail.idx of the {queue.name} queue {'went backwards' if wrapped else 'ran ahead of the ring'}.",
-        f"avail.idx is {rings.avail_idx} and used.idx is {rings.used_idx}. In 16 bits, that announces "
-        f"{rings.outstanding} buffers in a ring of {rings.size}.",
+        f"avail.idx of the {queue.name} queue {'went backwards' if wrapped else 'advanced too far'}.",
+        f"avail.idx is {rings.avail_idx} and used.idx is {rings.used_idx}. The difference, modulo 65536, "
+        f"means {rings.outstanding} new buffers, but the ring has only {rings.size} slots.",
         virtio_spec("2.7.6"),
-        "The index counts on to 65535; only the slot is taken modulo the ring's size."
+        "Let the index count up to 65535. Only the slot number is taken modulo the ring's size."
         if wrapped
-        else "Add one for each buffer, and offer no more than there are free descriptors. Zero the rings "
-        "after a reset.",
+        else "Add one for each buffer, and offer no more than there are free descriptors. After a reset, "
+        "fill the rings with zeros.",
     )
 
 
@@ -74,17 +76,17 @@ def _broken_chain(rings: Rings, slot: int, chain: list[Piece], trouble: str | No
             "The available ring names a descriptor that does not exist.",
             f"Available slot {slot} holds {rings.avail[slot]}, and the table has {rings.size} descriptors.",
             virtio_spec("2.7.13.2"),
-            "A slot holds the number of the buffer's first descriptor: not its address, and not the index.",
+            "Write the number of the buffer's first descriptor into the slot, not an address or an index.",
         )
     elif trouble:
         last = chain[-1]
         where = "is already part of the chain" if trouble == "loop" else "lies past the end of its table"
         yield Finding(
             "broken-chain",
-            f"A chain of descriptors {'runs in a circle' if trouble == 'loop' else 'leads nowhere'}.",
-            f"Descriptor {last.number} has the flag NEXT, and its next, {last.next}, {where}.",
+            f"A chain of descriptors {'has a loop' if trouble == 'loop' else 'leads out of its table'}.",
+            f"The flag NEXT is set in {last.name}. Its next is {last.next}, which {where}.",
             virtio_spec("2.7.5"),
-            "Clear NEXT in a buffer's last descriptor. Mind that NEXT is 1 and WRITE is 2.",
+            "Clear NEXT in a buffer's last descriptor. Note that NEXT is 1 and WRITE is 2.",
             descriptor=last.number,
         )
 
@@ -94,7 +96,7 @@ def _lengths(queue: Queue, slot: int, chain: list[Piece]) -> Iterator[Finding]:
         if piece.len:
             continue
         route = "names" if piece is chain[0] else f"starts a chain at {chain[0].number} that leads to"
-        evidence = f"Available slot {slot} {route} descriptor {piece.number}, whose length is 0."
+        evidence = f"Available slot {slot} {route} {piece.name}, whose length is 0."
         if piece.addr:
             summary = f"A descriptor on the {queue.name} queue has no length."
             yield Finding(
@@ -102,23 +104,24 @@ def _lengths(queue: Queue, slot: int, chain: list[Piece]) -> Iterator[Finding]:
                 summary,
                 evidence,
                 virtio_spec("2.7.13.1"),
-                "Set len: the header and the frame on transmit, the room in the buffer on receive.",
+                "Set len. To transmit, it is the length of the header plus the frame. To receive, it is the "
+                "size of the buffer.",
                 descriptor=piece.number,
             )
         else:
             yield Finding(
                 "empty-descriptor",
                 f"The {queue.name} queue offers a descriptor that was not filled in.",
-                f"{evidence} So is its address.",
+                f"{evidence} Its address is 0 too.",
                 virtio_spec("2.7.13"),
-                "Fill the descriptor first, put its number into slot avail.idx modulo the size, and only "
-                "then advance avail.idx, by one for each buffer.",
+                "First fill in the descriptor. Then put its number into the slot avail.idx modulo the ring's "
+                "size. Last, advance avail.idx by one for each buffer.",
                 descriptor=piece.number,
             )
 
 
 def _wrong_flags(piece: Piece, summary: str, section: str, next_step: str) -> Finding:
-    evidence = f"Descriptor {piece.number} has flags={DescriptorFlags.names(piece.flags) or 0}."
+    evidence = f"The flags of {piece.name} are {DescriptorFlags.names(piece.flags) or 0}."
     return Finding("wrong-flags", summary, evidence, virtio_spec(section), next_step, descriptor=piece.number)
 
 
@@ -133,10 +136,10 @@ def _indirect(card: Virtio, chain: list[Piece]) -> Iterator[Finding]:
             yield Finding(
                 "bad-indirect-table",
                 "An indirect descriptor does not describe a table of plain descriptors.",
-                f"Under descriptor {piece.number} is one with len={piece.len} and "
-                f"flags={DescriptorFlags.names(piece.flags)}.",
+                f"In {piece.name}, len is {piece.len} and flags is {DescriptorFlags.names(piece.flags)}.",
                 virtio_spec("2.7.5.3.1"),
-                "Its len is 16 bytes for each entry. It has no NEXT, and no entry is indirect itself.",
+                "Set its len to 16 bytes for each entry of the table, and do not set NEXT in it. Do not set "
+                "INDIRECT in an entry of the table.",
                 descriptor=piece.number,
             )
 
@@ -150,14 +153,17 @@ def _directions(queue: Queue, chain: list[Piece]) -> Iterator[Finding]:
                 piece, summary, "5.1.6.3", "Set WRITE, which is 2, in every receive descriptor."
             )
         elif queue.name == "tx" and piece.flags & WRITE:
-            summary = "A transmit buffer is marked for the device to write, so it has nothing to read."
+            summary = "A transmit descriptor has the flag WRITE, so the device has nothing to read."
             yield _wrong_flags(
-                piece, summary, "5.1.6.2", "Clear WRITE: the flag speaks from the device's side."
+                piece,
+                summary,
+                "5.1.6.2",
+                "Clear WRITE. The flag means that the device writes, not the driver.",
             )
     for first, second in pairwise(pieces):
         if first.flags & WRITE and not second.flags & WRITE:
             summary = "A readable descriptor follows a writable one."
-            yield _wrong_flags(second, summary, "2.7.4.2", "Put all that the device reads first.")
+            yield _wrong_flags(second, summary, "2.7.4.2", "Put the descriptors without WRITE first.")
     if queue.name == "control" and pieces and not pieces[-1].flags & WRITE:
         summary = "A control command leaves the device no room to answer."
         yield _wrong_flags(pieces[-1], summary, "5.1.6.5", "End the chain with one byte that has WRITE.")
@@ -166,7 +172,7 @@ def _directions(queue: Queue, chain: list[Piece]) -> Iterator[Finding]:
 def _addresses(snapshot: Snapshot, queue: Queue, chain: list[Piece]) -> Iterator[Finding]:
     for piece in chain:
         if not piece.reachable:
-            what = f"descriptor {piece.number} of the {queue.name} queue"
+            what = f"{piece.name} of the {queue.name} queue"
             yield replace(
                 bad_address(snapshot, what, piece.addr, piece.len, "2.7.5"), descriptor=piece.number
             )
@@ -195,7 +201,7 @@ def _header(card: Virtio, queue: Queue, chain: list[Piece]) -> Iterator[Finding]
     data = b"".join(piece.start for piece in pieces)
     own_descriptor = len(pieces) > 1 and first.len in HEADER_SIZES
     if own_descriptor and first.len != expected and not _frame_at(data, expected):
-        evidence = f"Descriptor {first.number} holds a header of {first.len} bytes."
+        evidence = f"The header in {first.name} has {first.len} bytes."
     elif queue.name == "tx" and total < expected + MIN_FRAME:
         yield Finding(
             "frame-too-short",
@@ -203,7 +209,7 @@ def _header(card: Virtio, queue: Queue, chain: list[Piece]) -> Iterator[Finding]
             f"The buffer at descriptor {first.number} has {counted(total, 'byte')}. The VirtIO header takes "
             f"{expected}, and an Ethernet header {MIN_FRAME} more.",
             virtio_spec("5.1.6.2"),
-            "Count the header and the frame in len. If they have a descriptor each, link the two with NEXT.",
+            "Count the header and the frame in len. If each has its own descriptor, link them with NEXT.",
             descriptor=first.number,
         )
         return
@@ -214,14 +220,14 @@ def _header(card: Virtio, queue: Queue, chain: list[Piece]) -> Iterator[Finding]
             + (
                 f"without its first {expected - sent} bytes."
                 if sent < expected
-                else "behind two stray bytes."
+                else "with two extra bytes in front."
             )
         )
     else:
         return
     yield Finding(
         "wrong-header-size",
-        f"The device expects a header of {expected} bytes before each frame, and the driver does not.",
+        f"The device expects a header of {expected} bytes before each frame. The driver uses another size.",
         evidence,
         virtio_spec("5.1.6"),
         "The header has 12 bytes if VERSION_1 or MRG_RXBUF was accepted, and otherwise 10. On transmit, "
@@ -246,8 +252,8 @@ def _offered_twice(queue: Queue, rings: Rings) -> Iterator[Finding]:
                     f"Available slots {first_slots[number]} and {slot} both lead to descriptor {number}, and "
                     "the device has returned neither.",
                     virtio_spec("2.7.13"),
-                    "Put each buffer's own descriptor number into its slot, and use a descriptor again only "
-                    "after it has come back in the used ring.",
+                    "Put each buffer's own descriptor number into its slot. Use a descriptor again only "
+                    "after the device has returned it in the used ring.",
                     slot=slot,
                     descriptor=number,
                 )

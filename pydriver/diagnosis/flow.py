@@ -25,7 +25,7 @@ def stalls(snapshot: Snapshot, card: Virtio, explained: Sequence[Finding]) -> li
         if queue.rings is not None and all(each.queue != queue.name for each in (*explained, *found)):
             found += [replace(each, queue=queue.name) for each in islice(_stalls(snapshot, card, queue), 1)]
     found += _absent(card)
-    return sorted(found, key=lambda finding: finding.code in ("queue-not-enabled", "no-rx-buffers"))
+    return sorted(found, key=lambda each: (each.is_note, each.code in ("queue-not-enabled", "no-rx-buffers")))
 
 
 def _stalls(snapshot: Snapshot, card: Virtio, queue: Queue) -> Iterator[Finding]:
@@ -47,7 +47,7 @@ def _link(card: Virtio) -> Iterator[Finding]:
             "The link is down.",
             "LINK_UP is clear in the network configuration's status.",
             virtio_spec("5.1.4"),
-            "Connect the cable: in a VM, see the adapter's settings.",
+            "Connect the cable. In a VM, check the settings of the network adapter.",
             register="status",
         )
 
@@ -59,12 +59,13 @@ def _absent(card: Virtio) -> Iterator[Finding]:
             verb = "receive" if queue.index == RX_QUEUE else "send"
             yield Finding(
                 "queue-not-enabled",
-                f"The {queue.name} queue was never set up, so the device cannot {verb}.",
+                f"The {queue.name} queue is not set up, so the device cannot {verb} yet.",
                 f"For queue {queue.index}, {register} is 0.",
                 virtio_spec("5.1.5"),
                 f"Before DRIVER_OK, write {queue.index} to queue_select and give the queue its rings.",
                 register=register,
                 queue=queue.name,
+                is_note=True,
             )
 
 
@@ -80,8 +81,8 @@ def _pool(snapshot: Snapshot, card: Virtio) -> Iterator[Finding]:
         "The pool is empty, so there is no buffer to receive into or to send from.",
         evidence,
         virtio_spec("2.7.14"),
-        "Look for the leak. Each packet must be freed or sent, also those that tx_batch did not take, and "
-        "each sent buffer must go back to the pool when the used ring returns it.",
+        "Look for a leak. Free or send every packet, including those that tx_batch did not accept. Free "
+        "each sent buffer when the device returns it in the used ring.",
     )
 
 
@@ -102,10 +103,10 @@ def _unpublished(card: Virtio, queue: Queue, rings: Rings) -> Iterator[Finding]:
         waiting = head != rings.used[slot] and bool(in_order(rings)) and not prepared
         waiting = waiting and sorted(rings.avail) != sorted(rings.used)
     if waiting:
-        legacy = f" A legacy device takes the ring to have {rings.size} slots, and finds avail.idx by that."
+        legacy = f" A legacy device assumes {rings.size} slots when it computes where avail.idx is."
         yield Finding(
             "index-not-advanced",
-            f"A buffer is ready on the {queue.name} queue, but avail.idx does not announce it.",
+            f"A buffer is ready on the {queue.name} queue, but avail.idx was not advanced.",
             f"Available slot {slot} names descriptor {head}, which is filled in. avail.idx is still "
             f"{rings.avail_idx}, so the device does not look at that slot.",
             virtio_spec("2.7.13.3"),
@@ -150,8 +151,8 @@ def _not_taken(snapshot: Snapshot, card: Virtio, queue: Queue, rings: Rings) -> 
     far_end = f" The far end is {peer.name}, held by {peer.holder}." if peer and peer.holder else ""
     return Finding(
         "far-end-not-draining",
-        "The device wants to send, but the other end of the cable takes no frames.",
-        f"{waiting} It has fetched the first and cannot get rid of it.{far_end}",
+        "The device wants to send, but the other end of the cable is not receiving.",
+        f"{waiting} It has read the first one, and is waiting to send it.{far_end}",
         virtio_spec("5.1.6.3"),
         f"Receive at {peer.name if peer else 'the far end'}, or close it. If it is receiving, diagnose it.",
         slot=rings.used_idx % rings.size,
@@ -160,7 +161,7 @@ def _not_taken(snapshot: Snapshot, card: Virtio, queue: Queue, rings: Rings) -> 
 
 def _no_kick(card: Virtio, queue: Queue, rings: Rings, evidence: str) -> Finding:
     doorbells = card.written("queue_notify")
-    code, summary = "no-kick", f"The device has not been told of the new buffers on the {queue.name} queue."
+    code, summary = "no-kick", f"The device was not notified of the new buffers on the {queue.name} queue."
     next_step = f"After advancing avail.idx, write {queue.index} to the queue's doorbell."
     if (
         doorbells
@@ -172,7 +173,7 @@ def _no_kick(card: Virtio, queue: Queue, rings: Rings, evidence: str) -> Finding
         evidence += f" The last notification, of the value {last.value}, reached {reached}."
         if not card.legacy:
             next_step += (
-                " That is queue_notify_off times notify_off_multiplier bytes into the notify structure."
+                " Its offset in the notify structure is queue_notify_off times notify_off_multiplier."
             )
     elif _only_rung_early(card, queue):
         code, summary = (
@@ -183,34 +184,47 @@ def _no_kick(card: Virtio, queue: Queue, rings: Rings, evidence: str) -> Finding
     elif card.writes is not None:
         rung = _rung(card, queue)
         evidence += (
-            f" Its doorbell has rung {counted(rung, 'time')}, but not since then."
+            f" The doorbell was rung {counted(rung, 'time')}, but not for these buffers."
             if rung
-            else " Its doorbell has not rung since the reset."
+            else " The doorbell has not been rung since the reset."
         )
+    if card.accepted & Feature.EVENT_IDX:
+        evidence += f" avail_event is {rings.avail_event}: the device wants a doorbell for that index."
     slot = rings.used_idx % rings.size
     spec = virtio_spec("2.7.13.4 and 4.1.5.2")
     return Finding(code, summary, evidence, spec, next_step, "queue_notify", slot=slot)
 
 
 def _receive(snapshot: Snapshot, card: Virtio, queue: Queue, rings: Rings) -> Iterator[Finding]:
+    sender = snapshot.peer.name if snapshot.peer and snapshot.peer.sending else None
     if not rings.outstanding:
-        yield _no_buffers(queue, rings)
+        yield _no_buffers(queue, rings, sender)
         return
-    offered = f"{counted(rings.outstanding, 'receive buffer')} on offer"
-    peer = snapshot.peer
-    if peer and peer.sending:
-        yield _no_kick(card, queue, rings, f"{peer.name} is held back, with {offered} here.")
+    offered = counted(rings.outstanding, "receive buffer")
+    rooms = {
+        slot: sum(piece.len for piece in buffers(follow(rings.descriptors, rings.avail[slot])[0]))
+        for slot in pending_slots(rings)
+    }
+    merges, total = card.accepted & Feature.MRG_RXBUF, sum(rooms.values())
+    # With merged buffers a frame waits until all of it fits, and no doorbell changes that.
+    lacks_room = merges and rooms and total < card.header_size + FULL_FRAME
+    if sender and not lacks_room:
+        yield _no_kick(card, queue, rings, f"{sender} is waiting to send, though this queue has {offered}.")
     saw_start = any(write.value & Status.DRIVER_OK for write in card.written("device_status"))
     unheard = not _rung(card, queue) or _only_rung_early(card, queue)
     if saw_start and unheard and not returned_slots(rings) and not rings.used_flags & UsedFlags.NO_NOTIFY:
-        yield _no_kick(card, queue, rings, f"With {offered}, a frame that came before them stays waiting.")
-    needed = card.header_size + FULL_FRAME
-    for slot in () if card.accepted & Feature.MRG_RXBUF else pending_slots(rings):
+        evidence = f"The queue has {offered}. A frame that arrived before them waits for the doorbell."
+        yield _no_kick(card, queue, rings, evidence)
+    needed = card.header_size + (0 if merges else FULL_FRAME)
+    for slot, room in rooms.items():
         head = rings.avail[slot]
-        if (room := sum(piece.len for piece in buffers(follow(rings.descriptors, head)[0]))) < needed:
+        if room < needed:
             yield Finding(
                 "rx-buffer-too-small",
-                "A receive buffer is too small for a full frame. One that does not fit is dropped silently.",
+                "A receive buffer is too small for the header."
+                if merges
+                else "A receive buffer is too small for a full frame. The device drops a frame that does "
+                "not fit, without an error.",
                 f"The buffer at descriptor {head} has {counted(room, 'byte')}, and the header takes "
                 f"{card.header_size} of them.",
                 virtio_spec("5.1.6.3.1"),
@@ -222,27 +236,41 @@ def _receive(snapshot: Snapshot, card: Virtio, queue: Queue, rings: Rings) -> It
     if no_vectors and not rings.avail_flags & AvailFlags.NO_INTERRUPT:
         yield Finding(
             "no-interrupt-vector",
-            "The driver wants receive interrupts, but the queue has no vector to raise.",
+            "The driver wants receive interrupts, but the queue has no MSI-X vector.",
             "MSI-X is on and NO_INTERRUPT is clear, while queue_msix_vector is 0xffff.",
             virtio_spec("4.1.5.1.2"),
-            "Write a vector's number to queue_msix_vector when you set the queue up; a reset forgets it.",
+            "Write a vector's number to queue_msix_vector when you set up the queue. A reset clears it.",
             register="queue_msix_vector",
+        )
+    if lacks_room:
+        yield Finding(
+            "no-rx-buffers",
+            "The receive buffers together have no room for a full frame, so a long frame has to wait.",
+            f"The device has {offered}, with {total} bytes in total. The header takes {card.header_size}."
+            + (f" {sender} is waiting to send." if sender else ""),
+            virtio_spec("5.1.6.3.1"),
+            "To receive longer frames, offer more buffers, advance avail.idx and ring the doorbell.",
+            is_note=not sender,
         )
 
 
-def _no_buffers(queue: Queue, rings: Rings) -> Finding:
+def _no_buffers(queue: Queue, rings: Rings, sender: str | None) -> Finding:
     evidence = f"avail.idx and used.idx are both {rings.avail_idx}: "
-    if not returned_slots(rings):
-        evidence += "the device was never given a buffer."
-        next_step = "Offer empty buffers with the flag WRITE, advance avail.idx and ring the doorbell."
+    if untouched := not returned_slots(rings):
+        summary = "The device has no receive buffer yet, so it cannot receive."
+        evidence += "the driver has not offered a buffer. A frame that arrives now has nowhere to go."
+        next_step = "To receive, offer buffers with the flag WRITE, advance avail.idx and ring the doorbell."
     else:
+        summary = "The device has no receive buffer left, so it cannot receive."
         evidence += "the device has filled every buffer that it was given."
         next_step = "Take the frames out of the used ring, and offer a new buffer for each."
         if queue.last_used is not None and (unread := (rings.used_idx - queue.last_used) & INDEX_MASK):
             evidence += f" The driver has yet to take {counted(unread, 'frame')}."
             next_step = "Call rx_batch() or receive(), which also refills the ring."
-    summary = "The device has no receive buffer, so it can take no frame."
-    return Finding("no-rx-buffers", summary, evidence, virtio_spec("5.1.6.3"), next_step)
+    if sender:
+        evidence += f" {sender} is waiting to send."
+    spec = virtio_spec("5.1.6.3")
+    return Finding("no-rx-buffers", summary, evidence, spec, next_step, is_note=untouched and not sender)
 
 
 def _one_lap_only(rings: Rings) -> Iterator[Finding]:
@@ -254,9 +282,10 @@ def _one_lap_only(rings: Rings) -> Iterator[Finding]:
     if len(spent) == len(set(spent)) == rings.size:
         yield Finding(
             "tx-not-reclaimed",
-            "Sending stopped just when every descriptor had been used once: none seems to be taken back.",
+            "Every transmit descriptor has been used once. To send more, the driver must take them back.",
             f"The device has sent and returned all {rings.used_idx} buffers, which took all {rings.size} "
-            "descriptors. If the driver had no more to send, nothing is wrong.",
+            "descriptors. If the driver has nothing more to send, nothing is wrong.",
             virtio_spec("2.7.14"),
             "Before sending, read the used ring up to used.idx, and free each descriptor and buffer in it.",
+            is_note=True,
         )

@@ -20,8 +20,8 @@ CONTEXT, DATA = 2, 3  # values of DTYP
 SWITCHES = (
     (
         *("", "ctrl", "MASTER_DISABLE", 0, "master-disabled"),
-        "The card has been told to start no more DMA.",
-        "MASTER_DISABLE belongs before a reset, which clears it. Finish the reset.",
+        "MASTER_DISABLE is set, so the card starts no DMA.",
+        "A driver sets MASTER_DISABLE only just before a reset, which clears it. Finish the reset.",
         "5.2.5.3.2",
     ),
     (
@@ -32,7 +32,7 @@ SWITCHES = (
     ),
     (
         *("t", "rttdcs", "ARBDIS", 0, "arbiter-stopped"),
-        "The transmit arbiter is stopped, so no queue gets its turn.",
+        "The transmit arbiter is stopped, so no queue can send.",
         "Clear rttdcs.ARBDIS once the card's own transmit buffer is set up.",
         "4.6.8",
     ),
@@ -54,7 +54,7 @@ SWITCHES = (
 def findings(snapshot: Snapshot, card: IxgbeState) -> list[Finding]:
     """In the order in which a driver works, so that a cause precedes its effects."""
     if not any(ring.enabled or ring.length or ring.base for ring in card.rings):
-        return [_not_started(), *bus.no_dma(snapshot), *_reported(card, warnings=False)]
+        return [_not_started(), *bus.no_dma(snapshot, needed=False), *_reported(card, warnings=False)]
     found = [*bus.no_dma(snapshot), *_switches(card)]
     for ring in card.rings:
         found += [replace(each, queue=ring.name) for each in islice(_mistakes(snapshot, card, ring), 1)]
@@ -73,11 +73,12 @@ def findings(snapshot: Snapshot, card: IxgbeState) -> list[Finding]:
 def _not_started() -> Finding:
     return Finding(
         "not-started",
-        "No driver has given the card a ring.",
+        "No driver has given the card a ring yet.",
         "No queue has an address or a length, and none is enabled.",
         datasheet("4.6.3"),
         "Reset the card, switch bus mastering on, and set up receive and transmit.",
         register="ctrl",
+        is_note=True,
     )
 
 
@@ -100,7 +101,7 @@ def _receive_settings(card: IxgbeState) -> Iterator[Finding]:
             "Two parts of the card disagree on whether a received frame's CRC is stripped.",
             f"hlreg0.RXCRCSTRP is {in_mac}, and rdrxctl.CRCSTRIP is {in_dma}.",
             datasheet("4.6.7"),
-            "Set both before you set rxctrl.RXEN: a reset leaves them unequal.",
+            "Set both bits before you set rxctrl.RXEN. After a reset they differ.",
             register="rdrxctl",
         )
     if regs["hlreg0"].JUMBOEN and regs["maxfrs"].MFS < SHORTEST_WITH_CRC:
@@ -109,7 +110,7 @@ def _receive_settings(card: IxgbeState) -> Iterator[Finding]:
             "Every frame is longer than the card's limit, so it drops them all.",
             f"{regs['maxfrs']!r}, so MFS is {regs['maxfrs'].MFS}, and hlreg0.JUMBOEN makes that the limit.",
             datasheet("4.6.7"),
-            "The length, with the CRC, belongs in the upper half: regs.maxfrs.replace(MFS=1518).",
+            "Put the length, with the CRC, in the upper 16 bits: regs.maxfrs.replace(MFS=1518).",
             register="maxfrs",
         )
     if not regs["rah"].AV and not regs["fctrl"].UPE:
@@ -124,7 +125,7 @@ def _receive_settings(card: IxgbeState) -> Iterator[Finding]:
     if missing := card.rss_queues - enabled:
         yield Finding(
             "rss-queue-missing",
-            "RSS sends some flows to a queue that does not run, where they are dropped.",
+            "RSS sends some flows to a queue that is not enabled. The card drops their frames.",
             f"The table in reta names queue {min(missing)}, and rxdctl[{min(missing)}].ENABLE is clear.",
             datasheet("7.1.2.8"),
             "Fill reta with the numbers of enabled queues only.",
@@ -141,7 +142,7 @@ def _reported(card: IxgbeState, warnings: bool) -> Iterator[Finding]:
                 report.text,
                 f"The model reported this as the {report.severity} `{report.rule}`.",
                 datasheet("4.6 and 7"),
-                "Mend that, and open the port again. A real card would not tell you.",
+                "Fix that, and open the port again. A real card would not tell you.",
             )
 
 
@@ -160,7 +161,7 @@ def _mistakes(snapshot: Snapshot, card: IxgbeState, ring: Ring) -> Iterator[Find
     if ring.length % RING_ALIGN or not 0 < ring.size <= MAX_RING_SIZE:
         yield finding(
             "bad-queue-size",
-            f"The length of the {ring.name} ring is impossible.",
+            f"The length of the {ring.name} ring is not valid.",
             f"{ring.register('dlen')} is {ring.length}.",
             f"It counts bytes, {DESCRIPTOR_SIZE} for each descriptor, and is a multiple of {RING_ALIGN}.",
             "dlen",
@@ -169,14 +170,14 @@ def _mistakes(snapshot: Snapshot, card: IxgbeState, ring: Ring) -> Iterator[Find
         yield finding(
             "ring-misaligned",
             f"The {ring.name} ring does not start at a multiple of {RING_ALIGN}.",
-            f"Its address is {ring.base:#x}, and the card drops the low 7 bits.",
+            f"Its address is {ring.base:#x}, and the card ignores the low 7 bits.",
             "Give each ring a block of DMA memory of its own.",
             "dbal",
         )
     if ring.srrctl is not None and not 1 <= ring.srrctl.BSIZEPACKET <= 16:
         yield Finding(
             "bad-buffer-size",
-            f"The size of the buffers of {ring.name} is impossible.",
+            f"The size of the buffers of {ring.name} is not valid.",
             f"{ring.srrctl!r}.",
             datasheet("8.2.3.8.7"),
             "BSIZEPACKET counts KiB, from 1 to 16. Keep it when you set other fields.",
@@ -185,7 +186,7 @@ def _mistakes(snapshot: Snapshot, card: IxgbeState, ring: Ring) -> Iterator[Find
     if not ring.enabled:
         yield finding(
             "queue-not-enabled",
-            f"The {ring.name} queue has a ring, but does not run.",
+            f"The {ring.name} queue has a ring, but is not enabled.",
             f"{ring.control!r}, without ENABLE.",
             "Set ENABLE, and wait until it reads 1 before you move the tail.",
             "xdctl",
@@ -207,7 +208,7 @@ def _mistakes(snapshot: Snapshot, card: IxgbeState, ring: Ring) -> Iterator[Find
             "tail-out-of-range",
             f"The {'tail' if ring.tail >= ring.size else 'head'} of the {ring.name} ring lies outside it.",
             f"The head is {ring.head} and the tail {ring.tail}, in a ring of {ring.size} descriptors.",
-            "Unlike VirtIO's indices, these are slots: take them modulo the ring's size. And "
+            "Head and tail are slot numbers, so take them modulo the ring's size. Also check that "
             f"{ring.register('dlen')} counts bytes.",
             "dt",
         )
@@ -233,7 +234,7 @@ def _rx_descriptors(snapshot: Snapshot, ring: Ring) -> Iterator[Finding]:
     if srrctl.DESCTYPE != 1:
         yield Finding(
             "wrong-descriptor-type",
-            f"The card does not take the descriptors of {ring.name} for advanced ones.",
+            f"The card does not treat the descriptors of {ring.name} as advanced descriptors.",
             f"{srrctl!r}. With DESCTYPE at {srrctl.DESCTYPE}, it writes DD and the length to other places.",
             datasheet("7.1.6"),
             "Set DESCTYPE to 1 before you enable the queue, unless you mean to use another layout.",
@@ -244,7 +245,7 @@ def _rx_descriptors(snapshot: Snapshot, ring: Ring) -> Iterator[Finding]:
         if slot.word & RxStatus.DD:
             yield Finding(
                 "descriptor-not-cleared",
-                f"A descriptor went back to the card on {ring.name} with its last write-back still in it.",
+                f"A descriptor on {ring.name} was given back to the card with its old status still in it.",
                 f"Descriptor {number} lies between head {ring.head} and tail {ring.tail}, and has DD.",
                 datasheet("7.1.6"),
                 "Write both words when you refill a slot: the buffer's address, and 0.",
@@ -316,8 +317,8 @@ def _shared_stalls(snapshot: Snapshot, card: IxgbeState) -> Iterator[Finding]:
             "The pool is empty, so there is no buffer to receive into or to send from.",
             f"None of the pool's {snapshot.pool[1]} buffers is free.",
             datasheet("7.1.9"),
-            "Look for the leak. Each packet must be freed or sent, also those that tx_batch did not take, "
-            "and each sent buffer must go back to the pool once DD says so.",
+            "Look for a leak. Free or send every packet, including those that tx_batch did not accept. Free "
+            "each sent buffer when the card has set DD.",
         )
 
 
@@ -345,7 +346,7 @@ def _idle_tx(ring: Ring, pointers: str) -> Iterator[Finding]:
     if ring.slots[ring.tail].word and not ring.slots[-1].word:
         yield Finding(
             "index-not-advanced",
-            f"A descriptor is ready on {ring.name}, but the tail does not announce it.",
+            f"A descriptor is ready on {ring.name}, but the tail was not advanced.",
             f"Descriptor {ring.tail} is filled in. {pointers}, so the card owns nothing.",
             datasheet("7.2.3.4"),
             f"After a write barrier, write the slot after the last descriptor to {ring.register('dt')}.",
@@ -355,8 +356,8 @@ def _idle_tx(ring: Ring, pointers: str) -> Iterator[Finding]:
     if used and not ring.control.WTHRESH and not any(word & (TxCommand.RS | TxCommand.DD) for word in used):
         yield Finding(
             "no-report-status",
-            f"No descriptor on {ring.name} asks for a report, so the driver never learns that one is done.",
-            f"{pointers}, so all is sent. None of {counted(len(used), 'descriptor')} has RS or DD.",
+            f"No descriptor on {ring.name} has RS, so the card never reports that a frame was sent.",
+            f"{pointers}, so everything was sent. None of {counted(len(used), 'descriptor')} has RS or DD.",
             datasheet("7.2.3.5"),
             "Set RS in the last descriptor of a batch, and look for DD there.",
             descriptor=(ring.tail - 1) % ring.size,
@@ -377,11 +378,13 @@ def _rx_stalls(card: IxgbeState, ring: Ring, pointers: str) -> Iterator[Finding]
             next_step = f"Take the frames, give their slots new buffers, and move {ring.register('dt')} on."
         summary = f"The card has no buffer on {ring.name}, so it drops that queue's frames."
         evidence = f"{pointers}. {state}"
-        yield Finding("no-rx-buffers", summary, evidence, datasheet("7.1.9"), next_step, ring.register("dt"))
+        untouched = not ring.head and not any(slot.addr or slot.word for slot in ring.slots)
+        spec, tail = datasheet("7.1.9"), ring.register("dt")
+        yield Finding("no-rx-buffers", summary, evidence, spec, next_step, tail, is_note=untouched)
     if card.msix and card.regs["eims"].QUEUES and not any(each.has_vector for each in card.rings):
         yield Finding(
             "no-interrupt-vector",
-            f"The driver wants interrupts, but {ring.name} has no vector to raise.",
+            f"The driver wants interrupts, but {ring.name} has no MSI-X vector.",
             f"MSI-X is on and {card.regs['eims']!r}, while no receive queue's entry in ivar is valid.",
             datasheet("7.3"),
             "Write a vector's number and the valid bit to the queue's byte of ivar.",
@@ -395,10 +398,11 @@ def _absent(card: IxgbeState) -> Iterator[Finding]:
             verb, section = ("receive", "4.6.7") if ring.way == "r" else ("send", "4.6.8")
             yield Finding(
                 "queue-not-enabled",
-                f"The {ring.name} queue was never set up, so the card cannot {verb} on it.",
+                f"The {ring.name} queue is not set up, so the card cannot {verb} on it yet.",
                 f"{ring.register('dlen')} is 0, and {ring.register('xdctl')} lacks ENABLE.",
                 datasheet(section),
                 "Give the queue its ring's address and length, and enable it.",
                 register=ring.register("xdctl"),
                 queue=ring.name,
+                is_note=True,
             )

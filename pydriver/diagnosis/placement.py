@@ -8,7 +8,7 @@ from pydriver.diagnosis.addresses import bad_address
 from pydriver.diagnosis.snapshot import Queue, Snapshot, Virtio
 from pydriver.diagnosis.survey import ring_parts
 from pydriver.findings import Finding, virtio_spec
-from pydriver.virtio.registers import Status
+from pydriver.virtio.registers import Feature, Status
 
 REGISTERS = {"desc": "queue_desc", "avail": "queue_driver", "used": "queue_device"}
 PARTS = {"desc": "descriptor table", "avail": "available ring", "used": "used ring"}
@@ -45,9 +45,9 @@ def _mistakes(snapshot: Snapshot, card: Virtio, queue: Queue) -> Iterator[Findin
         yield Finding(
             "bad-queue-size",
             f"The size of the {queue.name} queue is not a power of two.",
-            f"queue_size is {layout.size}. When an index wraps at 65536, its slot would jump.",
+            f"queue_size is {layout.size}. When an index wraps around at 65536, the slot number would jump.",
             virtio_spec("2.7"),
-            "Write a power of two that is no larger than what queue_size read after the reset.",
+            "Write a power of two. It must not be larger than the value of queue_size after the reset.",
             register="queue_size",
         )
     parts = ring_parts(layout)
@@ -77,11 +77,11 @@ def _enabled_too_early(card: Virtio, queue: Queue) -> Iterator[Finding]:
         if register in ("queue_size", *REGISTERS.values()):
             yield Finding(
                 "queue-enabled-too-early",
-                f"The {queue.name} queue was enabled before it was fully described.",
-                f"{register} was written after queue_enable. It reads back, but the device goes by the "
-                "values that it had when the queue was enabled.",
+                f"The {queue.name} queue was enabled before its size and addresses were all written.",
+                f"{register} was written after queue_enable. The new value reads back, but the device uses "
+                "the values that it had when the queue was enabled.",
                 virtio_spec("4.1.4.3.2"),
-                "Write queue_enable last. For the next queue, move queue_select on first.",
+                "Write queue_enable last. Before you set up the next queue, change queue_select.",
                 register="queue_enable",
             )
 
@@ -91,7 +91,8 @@ def _overlaps(card: Virtio, queue: Queue) -> Iterator[Finding]:
     for each in card.queues[: queue.index + 1]:
         for part, (address, length) in ring_parts(each.layout).items() if each.enabled else ():
             # The event index that ends a ring is touched only with EVENT_IDX, so it may be left out.
-            spans.append((each, part, address, address + length - (0 if part == "desc" else 2)))
+            unused = 0 if part == "desc" or card.accepted & Feature.EVENT_IDX else 2
+            spans.append((each, part, address, address + length - unused))
     for (first, first_part, start, end), (second, part, other_start, other_end) in combinations(spans, 2):
         if second is queue and start < other_end and other_start < end:
             yield Finding(
@@ -102,6 +103,6 @@ def _overlaps(card: Virtio, queue: Queue) -> Iterator[Finding]:
                 f"The {first.name} queue's size is {first.layout.size}.",
                 virtio_spec("2.7"),
                 "For a queue_size of N, leave 16N bytes for the descriptors, 6 + 2N for the available ring "
-                "and 6 + 8N for the used ring. Each queue needs its own.",
+                "and 6 + 8N for the used ring. Each queue needs its own memory.",
                 register=_register(card, part),
             )

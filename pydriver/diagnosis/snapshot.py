@@ -42,6 +42,13 @@ class Piece(NamedTuple):
     reachable: bool  # all of the buffer is in the owner's DMA memory
     start: bytes  # its first bytes, on the transmit queue
     table: tuple[Piece, ...] = ()  # what an indirect descriptor points to
+    entry: int | None = None  # its number in an indirect table
+
+    @property
+    def name(self) -> str:
+        if self.entry is None:
+            return f"descriptor {self.number}"
+        return f"entry {self.entry} in the indirect table of descriptor {self.number}"
 
 
 @dataclass(frozen=True)

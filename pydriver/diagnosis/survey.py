@@ -261,7 +261,8 @@ class _Survey:
             elif reachable and with_bytes and (first := self._memory(addr, min(length, FIRST_BYTES))):
                 start = _copy(first)
             inner = self._table(table, with_bytes, number) if table else ()
-            pieces.append(Piece(number, addr, length, flags, link, reachable, start, inner))
+            entry = None if parent is None else position
+            pieces.append(Piece(number, addr, length, flags, link, reachable, start, inner, entry))
         return tuple(pieces)
 
     def _reachable(self, address: int, size: int) -> bool:
