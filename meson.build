@@ -46,3 +46,6 @@ foreach folder : ['notebooks', 'labs', 'cdriver']
     )
   endif
 endforeach
+if fs.is_file('docs/glossary.md')
+  install_data('docs/glossary.md', install_dir: python.get_install_dir() / 'niclab/data/docs')
+endif

@@ -2,6 +2,7 @@
 
 jupyter_server_config.json   loopback only, kernels encrypted; no news, update checks or extension catalogue
 labconfig/                   the same for the browser's side; a lab's task opens rendered, not as Markdown
+labextensions/niclab/        the home page, and the kit's other additions to JupyterLab
 kernels/python3/             this environment's Python, with a debugger that also stops in library code,
                              which is what the driver is once it is installed from a wheel
 """
@@ -11,9 +12,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import quote
-
-from niclab import workspace
 
 SETTINGS = Path(__file__).resolve().with_name("jupyter_settings")
 
@@ -40,15 +38,9 @@ def with_defaults(defaults: Sequence[str], arguments: Sequence[str]) -> list[str
     return [*(each for each in defaults if setting(each) not in given), *arguments]
 
 
-def start_page() -> str:
-    start = workspace.first_notebook()
-    return f"/lab/tree/{quote(start.as_posix())}" if start else "/lab"
-
-
 def launch(folder: Path, extra_args: Sequence[str] = (), module: str = "jupyterlab") -> NoReturn:
     """Become JupyterLab, serving `folder`. It finds a free port and prints its own address."""
-    args = with_defaults([f"--LabApp.default_url={start_page()}"], extra_args)
     os.chdir(folder)
     sys.stdout.flush()
     # -P: a student's `random.py` in this folder must not replace the one that the server imports.
-    os.execve(sys.executable, [sys.executable, "-P", "-m", module, *args], environment())
+    os.execve(sys.executable, [sys.executable, "-P", "-m", module, *extra_args], environment())

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+ROUTE = "notebooks/route.toml"
+
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -15,3 +17,9 @@ def folder(name: str) -> Path | None:
     """The data folder `notebooks`, `labs` or `cdriver`, or None if this edition of the kit has none."""
     path = (checkout() or _PACKAGE / "data") / name
     return path if path.is_dir() else None
+
+
+def file(name: str) -> Path | None:
+    """A data file by its path in a checkout, or None if this edition of the kit has none."""
+    path = (checkout() or _PACKAGE / "data") / name
+    return path if path.is_file() else None

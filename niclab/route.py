@@ -12,7 +12,6 @@ from niclab.grading.catalogue import LabInfo, all_labs
 from niclab.grading.progress import Progress, State
 from pydriver.errors import FormatError
 
-FILE_NAME = "route.toml"
 UNLISTED = "More"  # the part for an instructor's notebooks and labs that the route does not name
 STEP_HEADING = re.compile(r"(?m)^## Step \d+:.*\((\d+) points?\)")  # `niclab check-lab` keeps these true
 
@@ -49,13 +48,19 @@ class Route:
     def next(self) -> Stop | None:
         """The first unfinished stop, with projects last.
 
-        Whoever has finished a lab is not sent back to the notebooks before it, wherever they read those.
+        Nobody is sent back to a notebook that they have gone past: they may have skipped its last cell,
+        or run it in another program.
         """
-        done = [at for at, stop in enumerate(self.stops) if stop.kind != "notebook" and stop.state == "done"]
+
+        def is_behind(stop: Stop, later: tuple[Stop, ...]) -> bool:
+            return stop.kind == "notebook" and any(
+                each.points or (stop.state == "started" and each.state == "done") for each in later
+            )
+
         waiting = [
             stop
             for at, stop in enumerate(self.stops)
-            if stop.state != "done" and (stop.kind != "notebook" or at > max(done, default=-1))
+            if stop.state != "done" and not is_behind(stop, self.stops[at + 1 :])
         ]
         return min(waiting, key=lambda stop: stop.kind == "project", default=None)
 
@@ -102,7 +107,7 @@ class Route:
 def load(progress: Progress) -> Route:
     folder = resources.folder("notebooks")
     notebooks = {path.stem: path for path in sorted(folder.glob("*.ipynb"))} if folder else {}
-    parts, projects = _declared(folder / FILE_NAME) if folder else ({}, [])
+    parts, projects = _declared(path) if (path := resources.file(resources.ROUTE)) else ({}, [])
     listed = {name: (part, question) for part, names in parts.items() for name, question in names.items()}
 
     stops = []
@@ -114,6 +119,14 @@ def load(progress: Progress) -> Route:
             _lab(lab, part, lab.name in projects, progress) for lab in all_labs() if lab.notebook == name
         ]
     return Route(tuple(stops), next((stop for stop in stops if stop.name == progress.latest), None))
+
+
+def forget_answer(progress: Progress, path: str) -> None:
+    """A file in the student's folder was replaced. If it is an answer, its score is void."""
+    for lab in all_labs():
+        for language in lab.languages:
+            if path == f"labs/{lab.name}/{lab.file_name(language)}":
+                progress.forget(lab, language)
 
 
 def _declared(path: Path) -> tuple[dict[str, dict[str, str]], list[str]]:
@@ -132,7 +145,7 @@ def _notebook(path: Path, part: str, question: str, progress: Progress) -> Stop:
         "notebook",
         path.stem,
         part,
-        re.sub(r"^(\d+)\. ", r"Notebook \1. ", title),
+        f"Notebook {title}" if title[0].isdecimal() else title,
         f"notebooks/{path.name}",
         int(minutes[1]) if minutes else 0,
         progress.notebook(path.stem),
@@ -145,17 +158,20 @@ def _lab(lab: LabInfo, part: str, is_project: bool, progress: Progress) -> Stop:
     score, failure, folder = progress.score(lab), progress.last_failure(lab), f"labs/{lab.name}"
     most = sum(map(int, STEP_HEADING.findall((lab.folder / "README.md").read_text("utf-8-sig"))))
     done = bool(score and score.points == score.of)
+    started = bool(score and (score.points or progress.latest == lab.name))  # `niclab grade` tries all labs
     return Stop(
         "project" if is_project else "lab",
         lab.name,
         part,
-        f"Lab {int(number)}. {lab.title}" if number.isdecimal() else f"Lab {lab.name}. {lab.title}",
+        f"Lab {int(number)}. {lab.title}"
+        if number.isdecimal()
+        else f"{lab.name.capitalize()} lab. {lab.title}",
         f"{folder}/README.md",
         lab.minutes,
-        "done" if done else "started" if score else "new",
+        "done" if done else "started" if started else "new",
         points=score.points if score else 0,
         max_points=score.of if score else most,
-        failed_step=failure.step if failure and not done else None,
+        failed_step=failure.step if failure and started and not done else None,
         workbench=f"{folder}/workbench.ipynb",
         answers=() if lab.uses else tuple(f"{folder}/{lab.file_name(each)}" for each in lab.languages),
     )

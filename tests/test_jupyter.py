@@ -10,7 +10,7 @@ import pytest
 from kernel_debugger import where_the_debugger_stops
 from notebook_server import serving
 
-from niclab import resources, workspace
+from niclab import resources
 
 
 @pytest.fixture(scope="module")
@@ -36,14 +36,15 @@ def server(home):
 
 def test_the_printed_address_opens_the_students_copy(server):
     assert "tornado.py" in [entry["name"] for entry in server.api("contents")["content"]]
-    start = workspace.first_notebook()
-    assert server.path == (f"/lab/tree/{start}" if start else "/lab")
-    assert "<title>JupyterLab" in server.fetch(server.path)
+    assert server.path == "/lab" and "<title>JupyterLab" in server.fetch(server.path)
+    assert json.loads(server.fetch("/niclab/home"))["next"] == "00-start"
 
 
 def test_the_token_is_needed(server):
     with pytest.raises(urllib.error.HTTPError, match="403"):
         replace(server, token="wrong").api("contents")
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        replace(server, token="wrong").fetch("/niclab/home")
 
 
 def test_the_page_asks_nothing_about_news(server):

@@ -1,9 +1,12 @@
+import hashlib
 import json
 
+import nbformat
 import pytest
 
 from niclab import resources, workspace
-from niclab.workspace import Changes
+from niclab.workspace import Changes, ipynb
+from niclab.workspace.record import News
 from pydriver.errors import FormatError, SetupError
 
 NOTEBOOK, LAB = "notebooks/01-first.ipynb", "labs/01-pci/scan.py"
@@ -86,7 +89,92 @@ def test_the_kit_is_no_workspace(kit, inside):
         workspace.init(kit / inside)
 
 
-def test_the_course_starts_at_the_first_notebook(kit):
-    assert workspace.first_notebook().as_posix() == NOTEBOOK
-    (kit / "notebooks/00-start.ipynb").touch()
-    assert workspace.first_notebook().as_posix() == "notebooks/00-start.ipynb"
+def write_notebook(path, code):
+    cell = {"cell_type": "code", "id": "only", "source": code}
+    path.write_text(ipynb.tidy(json.dumps({"cells": [cell]})))
+
+
+def save_as_jupyter_does(path, run, code=None):
+    notebook = nbformat.read(path, 4)
+    notebook.metadata.language_info |= {"version": "3.11.7", "file_extension": ".py"}
+    [cell] = notebook.cells
+    cell.source = code or cell.source
+    if run:
+        cell.update(execution_count=1, outputs=[nbformat.v4.new_output("stream", text="my figure")])
+        cell.metadata.scrolled = True
+        notebook.cells.append(nbformat.v4.new_code_cell())
+    nbformat.write(notebook, path)
+
+
+@pytest.mark.parametrize("run", [False, True])
+def test_opening_or_running_a_notebook_is_not_editing_it(kit, work, run):
+    write_notebook(kit / NOTEBOOK, "first")
+    workspace.init(work)
+    save_as_jupyter_does(work / NOTEBOOK, run)
+    saved = (work / NOTEBOOK).read_bytes()
+    assert workspace.init(work) == Changes() and (work / NOTEBOOK).read_bytes() == saved
+
+    write_notebook(kit / NOTEBOOK, "second")
+    assert workspace.init(work) == Changes(refreshed=[NOTEBOOK])
+    assert (work / NOTEBOOK).read_bytes() == (kit / NOTEBOOK).read_bytes()
+    assert [path.read_bytes() for path in work.glob("notebooks/earlier/*")] == [saved] * run
+
+
+def test_a_notebook_that_the_first_release_handed_out_is_still_known(kit, work):
+    """That release recorded the checksum of the file's bytes. It stored a notebook like this."""
+    stored = (
+        '{\n "cells": [\n  {\n   "cell_type": "code",\n   "execution_count": null,\n   "id": "only",\n'
+        '   "metadata": {},\n   "outputs": [],\n   "source": [\n    "µ"\n   ]\n  }\n ],\n "metadata": {\n'
+        '  "kernelspec": {\n   "display_name": "Python 3 (niclab)",\n   "language": "python",\n'
+        '   "name": "python3"\n  },\n  "language_info": {\n   "name": "python"\n  }\n },\n'
+        ' "nbformat": 4,\n "nbformat_minor": 5\n}\n'
+    ).encode()
+    (work / NOTEBOOK).write_bytes(stored)
+    record = {"version": 1, "sha256": {NOTEBOOK: hashlib.sha256(stored).hexdigest()}}
+    (work / workspace.RECORD_NAME).write_text(json.dumps(record))
+    save_as_jupyter_does(work / NOTEBOOK, run=True)
+    assert workspace.init(work) == Changes(refreshed=[NOTEBOOK])
+
+
+def test_an_edited_notebook_is_kept_until_the_student_takes_the_new_one(kit, work):
+    write_notebook(kit / NOTEBOOK, "first")
+    workspace.init(work)
+    save_as_jupyter_does(work / NOTEBOOK, run=True, code="mine")
+    mine = (work / NOTEBOOK).read_bytes()
+    write_notebook(kit / NOTEBOOK, "second")
+    other = workspace.init(work).beside[NOTEBOOK]
+    workspace.init(work)  # news waits until it is read
+    assert (
+        workspace.news(work) == {NOTEBOOK: News("beside", other)} and (work / NOTEBOOK).read_bytes() == mine
+    )
+
+    assert workspace.take_new_version(work, NOTEBOOK).read_bytes() == mine
+    assert "second" in (work / NOTEBOOK).read_text() and not (work / other).exists()
+    assert not workspace.news(work) and workspace.init(work) == Changes()
+    with pytest.raises(SetupError, match="no new version"):
+        workspace.take_new_version(work, NOTEBOOK)
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_renamed_notebook_leaves_its_old_copy_only_if_that_is_edited(kit, work, edited):
+    (kit / NOTEBOOK).rename(kit / (renamed := "notebooks/01-renamed.ipynb"))
+    if edited:
+        (work / NOTEBOOK).write_text("mine")
+    workspace.init(work)
+    assert (work / NOTEBOOK).exists() == edited
+    assert workspace.news(work) == {renamed: News("added")} | (
+        {NOTEBOOK: News("withdrawn")} if edited else {}
+    )
+    workspace.dismiss(work, [renamed, NOTEBOOK])
+    assert workspace.init(work) == Changes() and not workspace.news(work)
+
+
+def test_a_lab_that_leaves_the_kit_stays_whole(kit, work):
+    (kit / LAB).unlink()
+    assert workspace.init(work) == Changes() and (work / LAB).exists()
+
+
+def test_a_first_start_and_a_copy_that_came_back_are_no_news(work):
+    (work / NOTEBOOK).unlink()
+    workspace.init(work)
+    assert not workspace.news(work)

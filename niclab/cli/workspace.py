@@ -19,7 +19,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="Your own folder. It
 def init(folder: Folder) -> None:
     """Copy the notebooks and labs into a folder of your own.
 
-    Run it again to get new files and refresh those that you have not changed. It never overwrites an edit.
+    Run it again to get new files and refresh those that you have not edited. It never overwrites an edit.
     """
     from niclab import workspace
 
@@ -29,6 +29,18 @@ def init(folder: Folder) -> None:
     )
     for name, other in changes.beside.items():
         output.say(f"Kept your {name}. The kit's new one is beside it, as {Path(other).name}.")
+    for name in changes.withdrawn:
+        output.say(f"Kept your {name}, which is no longer in the course.")
+
+
+@commands.command()
+def progress() -> None:
+    """Show the route through the course, your points, and what to do next. It grades nothing."""
+    from niclab import route
+    from niclab.grading.answers import student_folder
+    from niclab.grading.progress import Progress
+
+    print(route.load(Progress(student_folder())))
 
 
 @commands.command()

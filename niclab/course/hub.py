@@ -55,8 +55,6 @@ def serve(arguments: Sequence[str]) -> NoReturn:
     os.umask(0o077)
     workspace.init(folder := Path.home() / WORK)
     os.environ["NICLAB_WORK"] = str(folder)
-    # Under a hub, JupyterLab's own setting is ignored. A site's `Spawner.default_url` arrives here too.
-    os.environ.setdefault("JUPYTERHUB_DEFAULT_URL", jupyter.start_page())
     jupyter.launch(folder, jupyter.with_defaults(limited_server(), arguments), module="jupyterhub.singleuser")
 
 

@@ -54,7 +54,7 @@ def _feedback(book: Book, grade: Grade, folder: Path) -> None:
         if replays := [step.replay for step in result.steps if step.failure]:
             lines += ["", HOW_TO_REPLAY]
             lay_out(lab, grade.attempt.language, grade.attempt.files, folder)
-            workspace.write_record(folder, {})
+            workspace.Record().write(folder)
         if lab.hidden and any(" --tests " in replay for replay in replays):
             shutil.copyfile(lab.hidden, folder / lab.hidden.name)
     else:

@@ -169,7 +169,7 @@ def test_it_starts_under_the_charts_hub_as_the_helm_values_say(edition, tmp_path
     )
     assert (seen["logins by default"], seen["stranger"]) == ([], 403)
     assert (seen["frames"], seen["uid"], seen["powers"]) == (100, 1000, [0, 1])
-    assert seen["graded"].startswith("/home/student/niclab/") and "00-start.ipynb" in seen["start"]
+    assert seen["graded"].startswith("/home/student/niclab/") and seen["start"] == ["lab", "00-start"]
     assert "/opt/niclab/bin/niclab" in seen["terminal"]
     assert f"JupyterHub {seen['jupyterhub']}." in (edition / "helm/values.yaml").read_text()
     assert (tmp_path / "volumes/ada/niclab/labs/01-pci").is_dir()

@@ -140,8 +140,9 @@ class Student:
         self.name, self.base = name, f"{HUB}/user/{name}"
         self.session = session = log_in(name, f"{name}'s own")[0]
         wait_until(lambda: "jupyter-config-data" in session.get(f"{self.base}/").text, "the server", 250)
-        self.start = session.get(f"{self.base}/").url
+        page = session.get(f"{self.base}/").url.removeprefix(f"{self.base}/").partition("?")[0]
         session.headers["X-XSRFToken"] = session.cookies.get("_xsrf", path=f"/user/{name}/")
+        self.start = [page, self.call("GET", "niclab/home")["next"]]
         self.kernel = f"api/kernels/{self.call('POST', 'api/kernels')['id']}"
 
     def call(self, method, path, **body):

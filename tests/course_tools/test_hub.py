@@ -46,7 +46,7 @@ def test_students_work_at_once_each_in_a_lab_and_a_folder_of_their_own(result):
     for name, seen in result["students"].items():
         assert (seen["senders"], seen["frames"]) == ([name], 100)
         assert (seen["labs"], seen["folders"]) == ([seen["uid"]], [f"/home/{name}/niclab/labs"])
-        assert seen["graded"].startswith(f"/home/{name}/niclab/") and "00-start.ipynb" in seen["start"]
+        assert seen["graded"].startswith(f"/home/{name}/niclab/") and seen["start"] == ["lab", "00-start"]
         assert seen["neighbour"] in (403, 404)
 
 

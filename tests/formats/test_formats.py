@@ -43,7 +43,7 @@ READ = {
     "measure.json": (lambda path: Report.load(path).targets[0].limit, 256),
     "bindings.csv": (lambda path: BindingTable.load(path).lookup("198.51.100.1", 2048), "2001:db8::b"),
     ".niclab-handout.json": (
-        lambda path: list(workspace.read_record(path.parent)),
+        lambda path: list(workspace.Record.read(path.parent).sha256),
         ["labs/01-pci/pci_scan.py"],
     ),
     ".niclab-progress.json": (lambda path: Progress(path.parent)._labs["01-pci"]["failing"], [5, 6, 7]),

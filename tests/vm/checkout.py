@@ -20,7 +20,7 @@ def build_inputs():
     return {
         name: (KIT / name).read_bytes()
         for name in names
-        if not name.startswith(("tests/", "labs/", "solutions/"))
+        if not name.startswith(("tests/", "labs/", "solutions/", "notebooks/"))
     }
 
 

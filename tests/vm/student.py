@@ -10,11 +10,12 @@ PATIENCE = 300_000  # ms, for an emulated CPU
 
 
 def sends_the_first_frame(vm, screenshot=None):
-    """Open the printed address in a browser, and run the first cell of the notebook that it shows."""
+    """Open the printed address, go from the home page to the first notebook, and run a cell."""
     address = vm.jupyter_url()
     with browser_page(patience=PATIENCE) as page:
+        page.goto(address)
         with page.expect_websocket(lambda socket: "/api/kernels/" in socket.url):
-            page.goto(address)
+            page.locator(".niclab-home [data-name='00-start'] > a").click()
         expect(page).to_have_title("00-start.ipynb - JupyterLab")
         cell = page.locator(".jp-Notebook .jp-CodeCell").first
         for _ in range(30):  # JupyterLab drops a cell that is run before its session is ready.

@@ -1,0 +1,28 @@
+"""What an author or a student wrote in a notebook, apart from what opening and running it adds."""
+
+import json
+from pathlib import Path
+
+METADATA = {
+    "kernelspec": {"display_name": "Python 3 (niclab)", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+def tidy(text: str | bytes) -> str:
+    """The form in which the kit stores a notebook: no outputs, counts, metadata or empty cells.
+
+    Checksums in students' folders are of this form, so it must not change.
+    """
+    cells = [
+        {"cell_type": cell["cell_type"], "id": cell["id"], "metadata": {}, "source": source}
+        | ({"execution_count": None, "outputs": []} if cell["cell_type"] == "code" else {})
+        for cell in json.loads(text)["cells"]
+        if (source := "".join(cell["source"]).splitlines(keepends=True))  # Shift+Enter adds one at the end
+    ]
+    notebook = {"cells": cells, "metadata": METADATA, "nbformat": 4, "nbformat_minor": 5}
+    return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
+
+
+def has_outputs(path: Path) -> bool:
+    return any(cell.get("outputs") for cell in json.loads(path.read_bytes())["cells"])
