@@ -262,6 +262,9 @@ class Block(metaclass=Shape):
 class Struct(Located, metaclass=Shape):
     """A structure in DMA memory, such as a descriptor. `Descriptor(memory, offset)` lays one over it."""
 
+    def __init__(self, memory: Any, offset: int = 0) -> None:
+        super().__init__(memory, offset)
+
     @classmethod
     def array(cls, memory: Any, offset: int, count: int) -> list[Any]:
         return [cls(memory, offset + index * cls.size) for index in range(count)]

@@ -27,7 +27,7 @@ cdef enum:  # who owns a buffer
     IN_CARD  # lent by the compiled driver
 
 
-# The record of one buffer. It lies in ordinary memory, where no card can spoil it.
+# The record of one buffer. It lies in ordinary memory, where no card can corrupt it.
 cdef struct RawPacket:
     uint8_t *data  # the frame's first byte, with room for MAX_FRAME
     uint64_t address  # the same byte, as a card sees it
@@ -44,7 +44,7 @@ cdef class Pool:
     cdef int reserved
     cdef object dma
     cdef list buffers
-    cdef tuple shelves  # the memory of the records. Unlike a list, the garbage collector never empties it
+    cdef tuple record_blocks  # the memory of the records. Unlike a list, the garbage collector never empties it
     cdef Memory first_page
 
     cdef int add_page(self) except -1

@@ -1,4 +1,5 @@
 # cython: language_level=3, binding=False, auto_pickle=False
+# cython: embedsignature=True, embedsignature.format=clinic
 """Packet buffers, and the rule that each has one owner at a time: the pool, the program or a card.
 
 The interpreted and the compiled driver share one pool, so a packet can go from either to the other.
@@ -137,6 +138,11 @@ cdef class Packet:
             self.buffer.frame.write_bytes(self.length, bytes(length - self.length))
         self.length = length
 
+    def clear_headroom(self, length):
+        """Zero the `length` bytes just before the frame, where a card's own header goes."""
+        self.owned()
+        self.buffer.clear_headroom(length)
+
     def __bytes__(self):
         return self.data
 
@@ -210,7 +216,7 @@ cdef class Pool:
     """
 
     def __cinit__(self, dma):
-        self.dma, self.buffers, self.shelves = dma, [], ()
+        self.dma, self.buffers, self.record_blocks = dma, [], ()
 
     def __dealloc__(self):
         free(self.free)
@@ -228,13 +234,13 @@ cdef class Pool:
         # Packet data is left out of traces, which are about registers and rings.
         cdef Memory page = self.dma.alloc(HUGE_PAGE, traced=False)
         cdef int i, count = HUGE_PAGE // BUFFER_SIZE
-        cdef bytearray shelf = bytearray(count * sizeof(RawPacket))
-        cdef RawPacket *records = <RawPacket *><char *>shelf
+        cdef bytearray block = bytearray(count * sizeof(RawPacket))
+        cdef RawPacket *records = <RawPacket *><char *>block
         cdef Buffer buffer
         whole = page.pin()
         if self.first_page is None:
             self.first_page = whole
-        self.shelves += (shelf,)
+        self.record_blocks += (block,)
         for i in range(count):
             buffer = Buffer.__new__(Buffer)
             buffer.raw, buffer.pool = &records[i], self

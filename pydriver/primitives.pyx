@@ -1,4 +1,5 @@
 # cython: language_level=3, binding=False, auto_pickle=False
+# cython: embedsignature=True, embedsignature.format=clinic
 """What a driver needs and Python cannot say: volatile accesses of an exact width, and memory barriers.
 
 It checks every access first and never exports a buffer, so no mistake made in Python can reach memory that

@@ -27,7 +27,7 @@ bool take(struct buffers *pool, struct buffer *buffer) {
 }
 
 /* One holder is done with a buffer. False, with nothing changed, if that buffer is not out. */
-bool give_back(struct buffers *pool, uint64_t virtual_address) {
+bool put(struct buffers *pool, uint64_t virtual_address) {
     todo("step 3: make the buffer free again");
 }
 

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from niclab.labkit import BUFFER_SIZE, Region
+from niclab.labkit import Region
 
 PAGE_SIZE = 4096
+BUFFER_SIZE = 2048  # half a page. The later labs have larger buffers
 
 
 class Buffer(NamedTuple):
@@ -28,6 +29,7 @@ class Buffers:
     def __init__(self, pagemap: Region, start: int, size: int) -> None:
         raise NotImplementedError("step 3: cut the memory into buffers, and translate each one now")
 
+    @property
     def available(self) -> int:
         """How many buffers are free."""
         raise NotImplementedError("step 3: count the free buffers")
@@ -36,7 +38,7 @@ class Buffers:
         """A free buffer, which now has one holder. None if there is none."""
         raise NotImplementedError("step 3: hand out a free buffer")
 
-    def give_back(self, virtual_address: int) -> bool:
+    def put(self, virtual_address: int) -> bool:
         """One holder is done with a buffer. False, with nothing changed, if that buffer is not out."""
         raise NotImplementedError("step 3: make the buffer free again")
 

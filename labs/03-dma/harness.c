@@ -42,8 +42,8 @@ void harness_call(const char *name, void *self) {
         if (take(self, &buffer)) {
             judge_result(PAIR, buffer.virtual_address, buffer.device_address);
         }
-    } else if (strcmp(name, "give_back") == 0) {
-        judge_result("%d", give_back(self, judge_word()));
+    } else if (strcmp(name, "put") == 0) {
+        judge_result("%d", put(self, judge_word()));
     } else if (strcmp(name, "share") == 0) {
         judge_result("%d", share(self, judge_word()));
     } else {

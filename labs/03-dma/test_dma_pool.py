@@ -1,10 +1,10 @@
 """The steps of lab 3. Each makes up a page table from the seed, so it knows where every byte lies."""
 
 from niclab.grading.author import step
-from niclab.labkit import BUFFER_SIZE, HEADER_SIZE, DescriptorFlags, bring_up, write_barrier
+from niclab.labkit import HEADER_SIZE, DescriptorFlags, bring_up, write_barrier
 from niclab.labkit.pagemap import Pagemap
 
-PAGE = 4096
+PAGE, BUFFER_SIZE = 4096, 2048
 PRESENT, SWAPPED = 1 << 63, 1 << 62
 OTHER_FLAGS = 1 << 61 | 1 << 56 | 1 << 55
 ENTRY = "the table of a pagemap entry, in README.md"
@@ -97,7 +97,7 @@ class Ledger:
         self.count("a buffer lies aligned, wholly within the memory, and in a page that has an address")
 
     def count(self, because):
-        got, free = self.pool.available(), len(self.places) - len(self.holders)
+        got, free = self.pool.available, len(self.places) - len(self.holders)
         self.case.expect(got == free, f"{free} buffers are free", str(got), because)
 
     def take(self):
@@ -139,7 +139,7 @@ class Ledger:
     def give_back(self, count):
         chosen = self.case.random.sample(list(self.holders), count)
         for address in chosen:
-            self.change("give_back", address, "that buffer is out, and buffers come back in any order")
+            self.change("put", address, "that buffer is out, and buffers come back in any order")
         return chosen
 
 
@@ -156,7 +156,7 @@ def test_pool(case):
 def test_wrong_frees(case):
     area = Area(case, frames_in_runs(case, 3))
     ledger = Ledger(case, area)
-    ledger.change("give_back", area.start, "that buffer was never taken")
+    ledger.change("put", area.start, "that buffer was never taken")
     ledger.take_all()
     inside = area.start + BUFFER_SIZE + case.random.randrange(1, BUFFER_SIZE)
     for address, because in (
@@ -166,9 +166,9 @@ def test_wrong_frees(case):
         (area.start + (BUFFER_SIZE << 32), "that address lies far after the pool"),
         (area.device_address(area.start), "that is a device address"),
     ):
-        ledger.change("give_back", address, because)
+        ledger.change("put", address, because)
     for address in ledger.give_back(2):
-        ledger.change("give_back", address, "a double free: that buffer would be handed out twice")
+        ledger.change("put", address, "a double free: that buffer would be handed out twice")
     ledger.take_all()
 
 
@@ -179,7 +179,7 @@ def test_scattered_pool(case):
         frames[hole] = None
         ledger = Ledger(case, area := Area(case, frames), skip, short)
         ledger.take_all()
-        ledger.change("give_back", area.start + PAGE * hole, "that page has no address, and so no buffers")
+        ledger.change("put", area.start + PAGE * hole, "that page has no address, and so no buffers")
         ledger.give_back(len(ledger.places))
         ledger.take_all()
 
@@ -194,7 +194,7 @@ def test_sharing(case):
     for address in (one + 1, area.start + area.size):
         ledger.change("share", address, "no buffer starts at that address")
     for address in (one, other, one, one, one):
-        ledger.change("give_back", address, "a buffer is given back once by each holder, and no more often")
+        ledger.change("put", address, "a buffer is given back once by each holder, and no more often")
     ledger.change("share", one, "that buffer is free: its next owner would not know of this holder")
     ledger.take_all()
     ledger.give_back(len(ledger.places))

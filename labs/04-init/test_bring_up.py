@@ -278,7 +278,7 @@ def test_on_qemu(case):
     case.expect(status == RUNNING, Status.names(RUNNING), Status.names(status) or "0")
     case.expect(command & BUS_MASTER, "bus mastering is on", "it is off")
     pool, frames = case.pool(16), case.frames(3)
-    packets = [pool.packet(frame) for frame in frames]
+    packets = [pool.alloc(frame) for frame in frames]
     port = Port(Card(device, rx, tx, None), pool)
     port.tx_batch(packets)
     case.expect_frames(cable.frames(), frames)

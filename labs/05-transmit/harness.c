@@ -7,14 +7,14 @@
 
 void harness_call(const char *name, void *self) {
     if (strcmp(name, "Transmitter") == 0) {
-        struct queue *queue = judge_queue();
-        struct pool *pool = judge_supplied();
+        struct virtqueue *queue = judge_queue();
+        struct niclab_pool *pool = judge_pool();
         judge_keep(transmitter_new(queue, pool, judge_memory()));
-    } else if (strcmp(name, "reclaim") == 0) {
-        judge_result("%zu", reclaim(self));
+    } else if (strcmp(name, "reclaim_sent") == 0) {
+        judge_result("%zu", reclaim_sent(self));
     } else {
         size_t count = 0;
-        struct packet **packets = judge_packets(&count);
+        struct niclab_packet **packets = judge_packets(&count);
         bool batch = strcmp(name, "tx_batch") == 0;
         judge_result("%zu", batch ? tx_batch(self, packets, count) : tx_chain(self, packets, count));
         free((void *)packets);

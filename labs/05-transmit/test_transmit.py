@@ -1,6 +1,6 @@
 """The steps of lab 5. Each one judges what the card saw."""
 
-from niclab.grading.author import step
+from niclab.grading.author import piece, step
 from niclab.labkit import Feature, bring_up
 
 RING = "VirtIO 1.2, 2.7.13"
@@ -22,40 +22,37 @@ class Setup:
     def batch(self, count, room):
         """Offer `count` frames when `room` descriptors are free. Returns the frames that were queued."""
         frames = self.case.frames(count)
-        packets = [self.pool.packet(frame) for frame in frames]
+        packets = [self.pool.alloc(frame) for frame in frames]
         queued, fit = self.driver.tx_batch(packets), min(count, room)
         more = "it queued more than fit, or its count is wrong"
         fewer = "it counts a descriptor as busy that the card has given back; tx_batch reclaims first"
         self.case.expect(
             queued == fit, f"{fit}, as many as fit", str(queued), more if queued > fit else fewer
         )
-        self.take_back(packets[fit:])
+        self.case.take_back(packets[fit:])
         return frames[:fit]
 
     def chain(self, count, fits):
         """Offer one frame in `count` pieces. Returns it in a list, or an empty list if there is no room."""
         [frame] = self.case.frames(1, 100, 1500)
         cuts = [0, *sorted(self.case.random.sample(range(1, len(frame)), count - 1)), len(frame)]
-        pieces = [self.pool.packet(frame[cuts[n] : cuts[n + 1]]) for n in range(count)]
+        pieces = [piece(self.pool, frame[cuts[n] : cuts[n + 1]]) for n in range(count)]
         queued = self.driver.tx_chain(pieces)
         because = "count the descriptors that this chain needs, and those that came back with earlier ones"
         self.case.expect(
             queued == fits, f"{fits}: there is {'' if fits else 'no '}room", str(queued), because
         )
-        self.take_back([] if fits else pieces)
+        self.case.take_back([] if fits else pieces)
         return [frame] * fits
 
-    def take_back(self, packets):
-        for packet in packets:
-            expected = "packets that did not fit stay the caller's"
-            self.case.expect(not packet.fate, expected, "one was freed", "the caller may want to try again")
-            self.pool.free(packet)
-
-    def expect_reclaimed(self, frames, still_out):
-        count = self.driver.reclaim()
-        because = "the frames that are done lie between your own count and used.idx, modulo 65536"
-        self.case.expect(count == frames, f"{frames}", str(count), because, "VirtIO 1.2, 2.7.14")
-        out = self.pool.capacity - self.pool.available()
+    def expect_reclaimed(self, unsent, still_out):
+        count = self.driver.reclaim_sent()
+        because = (
+            "reclaim_sent returns how many frames the card still has. The card has finished with "
+            "those between your own index and used.idx, counted modulo 65536"
+        )
+        self.case.expect(count == unsent, f"{unsent}", str(count), because, "VirtIO 1.2, 2.7.14")
+        out = self.pool.capacity - self.pool.available
         because = "a leak: every packet of a frame that the card has returned goes back to the pool"
         self.case.expect(out == still_out, f"{still_out} buffers out of the pool", str(out), because)
 
@@ -93,9 +90,9 @@ def shuffled_rounds(case, nic, setup, offer):
         case.expect_frames(nic.transmit(chains), [frame for frame, _ in done], because=because)
         waiting = [each for n, each in enumerate(waiting) if n not in chosen]
         if round_number % 3 != 2:  # otherwise the next offer has to reclaim
-            setup.expect_reclaimed(len(done), still_out=sum(packets for _, packets in waiting))
-    setup.driver.reclaim()
-    setup.expect_reclaimed(0, still_out=sum(packets for _, packets in waiting))
+            setup.expect_reclaimed(len(waiting), still_out=sum(packets for _, packets in waiting))
+    setup.driver.reclaim_sent()
+    setup.expect_reclaimed(len(waiting), still_out=sum(packets for _, packets in waiting))
 
 
 @step(1, "send one frame", points=2)
@@ -218,4 +215,4 @@ def test_on_qemu(case):
         case.expect_frames(cable.frames(), frames)
         frames = setup.chain(case.random.randint(2, 8), fits=True)
         case.expect_frames(cable.frames(), frames)
-    setup.expect_reclaimed(1, still_out=0)
+    setup.expect_reclaimed(0, still_out=0)

@@ -5,8 +5,8 @@
 #include <string.h>
 
 struct transmitter {
-    struct queue *queue;
-    struct pool *pool;
+    struct virtqueue *queue;
+    struct niclab_pool *pool;
     struct memory tables; /* for step 7: a table of MAX_PIECES descriptors for each one of the queue */
     uint16_t next_avail;
     uint16_t last_used;
@@ -15,7 +15,7 @@ struct transmitter {
     /* Add what else you need to remember. */
 };
 
-struct transmitter *transmitter_new(struct queue *queue, struct pool *pool, struct memory tables) {
+struct transmitter *transmitter_new(struct virtqueue *queue, struct niclab_pool *pool, struct memory tables) {
     struct transmitter *tx = calloc(1, sizeof *tx);
     if (tx == NULL) {
         abort();
@@ -33,16 +33,16 @@ struct transmitter *transmitter_new(struct queue *queue, struct pool *pool, stru
 }
 
 /* Reclaim, then queue the first packets, as many as fit, and return how many. */
-size_t tx_batch(struct transmitter *tx, struct packet *const *packets, size_t count) {
+size_t tx_batch(struct transmitter *tx, struct niclab_packet *const *packets, size_t count) {
     todo("steps 1 and 2: describe each packet, publish, and ring the doorbell");
 }
 
-/* Free the packets that the card has sent, and return how many frames that was. */
-size_t reclaim(struct transmitter *tx) {
+/* Free the packets that the card has sent, and return how many frames it still has. */
+size_t reclaim_sent(struct transmitter *tx) {
     return 0; /* Step 3. Until then nothing comes back, which steps 1 and 2 can live with. */
 }
 
 /* Reclaim, then queue one frame that is these packets joined. False, with nothing queued, if no room. */
-bool tx_chain(struct transmitter *tx, struct packet *const *pieces, size_t count) {
+bool tx_chain(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count) {
     todo("step 5: one descriptor for each piece, linked into a chain");
 }

@@ -37,8 +37,8 @@ class Transmitter:
         """Reclaim, then queue the first packets, as many as fit, and return how many."""
         raise NotImplementedError("steps 1 and 2: describe each packet, publish, and ring the doorbell")
 
-    def reclaim(self) -> int:
-        """Free the packets that the card has sent, and return how many frames that was."""
+    def reclaim_sent(self) -> int:
+        """Free the packets that the card has sent, and return how many frames it still has."""
         return 0  # Step 3. Until then nothing comes back, which steps 1 and 2 can live with.
 
     def tx_chain(self, pieces: list[Packet]) -> bool:

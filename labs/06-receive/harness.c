@@ -7,8 +7,8 @@
 
 void harness_call(const char *name, void *self) {
     if (strcmp(name, "Receiver") == 0) {
-        struct queue *queue = judge_queue();
-        struct pool *pool = judge_supplied();
+        struct virtqueue *queue = judge_queue();
+        struct niclab_pool *pool = judge_pool();
         size_t threshold = judge_word();
         judge_keep(receiver_new(queue, pool, threshold, (uint32_t)judge_word()));
     } else if (strcmp(name, "rx_position") == 0) {
@@ -17,7 +17,7 @@ void harness_call(const char *name, void *self) {
         judge_result("%zu", refill(self));
     } else {
         size_t limit = judge_word();
-        struct packet **packets = (struct packet **)judge_allocate(limit * sizeof(struct packet *));
+        struct niclab_packet **packets = (struct niclab_packet **)judge_allocate(limit * sizeof(struct niclab_packet *));
         judge_result_packets(packets, rx_batch(self, packets, limit), limit);
         free((void *)packets);
     }

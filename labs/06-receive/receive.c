@@ -5,8 +5,8 @@
 #include <string.h>
 
 struct receiver {
-    struct queue *queue;
-    struct pool *pool;
+    struct virtqueue *queue;
+    struct niclab_pool *pool;
     size_t threshold; /* for step 5 */
     uint32_t span;    /* the bytes that one descriptor covers: FULL_SPAN until step 6 */
     uint16_t next_avail;
@@ -17,7 +17,7 @@ struct receiver {
 };
 
 /* The card has no buffers until the first refill(). */
-struct receiver *receiver_new(struct queue *queue, struct pool *pool, size_t threshold, uint32_t span) {
+struct receiver *receiver_new(struct virtqueue *queue, struct niclab_pool *pool, size_t threshold, uint32_t span) {
     struct receiver *rx = calloc(1, sizeof *rx);
     if (rx == NULL) {
         abort();
@@ -40,10 +40,10 @@ uint16_t rx_position(const struct receiver *rx) { return rx->last_used; }
 
 /* Give the card empty buffers, and return how many. */
 size_t refill(struct receiver *rx) {
-    todo("step 1: give each free descriptor an empty packet, publish, and ring");
+    todo("step 1: give each free descriptor a buffer, publish, and notify the card");
 }
 
 /* Put up to `limit` packets that have arrived into `packets`, refill, and return how many. Never wait. */
-size_t rx_batch(struct receiver *rx, struct packet **packets, size_t limit) {
-    todo("step 2: take the used packets, set their lengths, and refill");
+size_t rx_batch(struct receiver *rx, struct niclab_packet **packets, size_t limit) {
+    todo("step 2: take the used buffers, set their lengths, and refill");
 }

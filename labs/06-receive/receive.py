@@ -1,8 +1,10 @@
 """Lab 6: receive. README.md has the task; `niclab grade 06-receive` grades this file."""
 
 from niclab.labkit import (
-    CAPACITY,
     HEADER_SIZE,
+    HEADROOM,
+    MAX_FRAME,
+    Buffer,
     DescriptorFlags,
     Feature,
     Packet,
@@ -14,7 +16,7 @@ from niclab.labkit import (
     write_barrier,
 )
 
-FULL_SPAN = HEADER_SIZE + CAPACITY  # the header, and the longest frame that a packet holds
+FULL_SPAN = HEADER_SIZE + MAX_FRAME  # the header, and the longest frame that a buffer holds
 
 
 class Receiver:
@@ -37,8 +39,8 @@ class Receiver:
 
     def refill(self) -> int:
         """Give the card empty buffers, and return how many."""
-        raise NotImplementedError("step 1: give each free descriptor an empty packet, publish, and ring")
+        raise NotImplementedError("step 1: give each free descriptor a buffer, publish, and notify the card")
 
     def rx_batch(self, limit: int) -> list[Packet]:
         """Return up to `limit` packets that have arrived, without waiting, and refill."""
-        raise NotImplementedError("step 2: take the used packets, set their lengths, and refill")
+        raise NotImplementedError("step 2: take the used buffers, make packets of them, and refill")

@@ -1,9 +1,10 @@
 """The steps of lab 6. Each one judges what the card was given, and what became of the frames it delivered."""
 
 from niclab.grading.author import step
-from niclab.labkit import CAPACITY, HEADER_SIZE, Feature, bring_up
+from niclab.labkit import HEADER_SIZE, MAX_FRAME, Feature, bring_up
+from niclab.labkit.packets import offset_in_frame
 
-FULL_SPAN = HEADER_SIZE + CAPACITY
+FULL_SPAN = HEADER_SIZE + MAX_FRAME
 RING = "VirtIO 1.2, 2.7.13"
 RECEIVING = "VirtIO 1.2, 5.1.6.4"
 LENGTH = "the frame is what the used element's len says, less the header, in the packet that its id names"
@@ -45,7 +46,7 @@ class Setup:
         case.expect(len(held) == due, f"the card has {due} buffers", str(len(held)), because, RING)
         because = "the buffers are published, but the card is asleep until the doorbell rings"
         case.expect(self.rx.announced == due, "a doorbell", "none", because, RING)
-        out = self.pool.capacity - self.pool.available() - len(self.hoard)
+        out = self.pool.capacity - self.pool.available - len(self.hoard)
         lent = len(self.nic.held_pieces) + waiting
         because = "a leak: a packet that neither the card nor the caller gets goes back to the pool"
         because = because if out > lent else "each descriptor needs a packet of its own"
@@ -74,7 +75,7 @@ class Setup:
         self.case.expect_frames(list(map(bytes, packets)), frames, "from rx_batch", because, RECEIVING)
         lent = {piece.address + HEADER_SIZE for piece in self.nic.held_pieces}
         self.case.expect(
-            lent.isdisjoint(packet.address for packet in packets),
+            lent.isdisjoint(packet.device_address for packet in packets),
             "packets that are the caller's alone",
             "one of them is in the ring again, where the next frame will overwrite it",
             "the card gets a fresh packet from the pool in place of each one that you return",
@@ -84,7 +85,7 @@ class Setup:
 
     def release(self, count):
         for _ in range(count):
-            self.pool.free(self.hoard.pop())
+            self.hoard.pop().free()
 
     def expect_position(self):
         position, due = self.driver.rx_position(), self.rx.next_used
@@ -100,8 +101,7 @@ def test_refill(case):
     because = "one doorbell serves a whole refill, and one that adds nothing needs none"
     case.expect(setup.rx.doorbells == 1, "1 doorbell", str(setup.rx.doorbells), because, RING)
     for piece in setup.nic.held_pieces:
-        # A buffer starts at a multiple of its size, and its frame 64 bytes in.
-        offset = piece.address % 2048 - 64
+        offset = offset_in_frame(setup.pool, piece.address)
         because = "the card writes its header first, and the frame is to land at offset 0"
         saw = f"descriptor {piece.descriptor} starts at offset {offset}"
         case.expect(offset == -HEADER_SIZE, "a buffer that starts at offset -12 of its packet", saw, because)
@@ -112,7 +112,7 @@ def test_take(case):
     setup = Setup(case)
     setup.refill(setup.size)
     setup.take([])
-    frames = setup.deliver(case.frames(4) + case.frames(1, CAPACITY, CAPACITY))
+    frames = setup.deliver(case.frames(4) + case.frames(1, MAX_FRAME, MAX_FRAME))
     for first, limit in ((0, 0), (0, 1), (1, 2), (3, 7), (5, 1)):
         setup.take(frames[first : first + limit], limit, keep=True)
         waiting = len(frames[first + limit :])
@@ -135,7 +135,7 @@ def test_any_order(case):
 def test_adversity(case):
     setup = Setup(case, size=8)
     left = case.random.randint(2, 6)
-    setup.hoard += [setup.pool.alloc() for _ in range(setup.pool.capacity - left)]
+    setup.hoard += [setup.pool.alloc(bytes(60)) for _ in range(setup.pool.capacity - left)]
     case.note(f"the caller has all but {left} of the pool's packets")
     setup.refill(left)
     setup.take(setup.deliver(case.frames(left)), keep=True)
@@ -194,8 +194,8 @@ def awkward_frames(case, span):
         span - HEADER_SIZE,
         span - HEADER_SIZE + 1,
         60,
-        case.random.randint(2 * span, CAPACITY),
-        CAPACITY,
+        case.random.randint(2 * span, MAX_FRAME),
+        MAX_FRAME,
     ]
     return [frame for length in lengths for frame in case.frames(1, length, length)]
 
@@ -206,7 +206,7 @@ def test_chains(case):
     for span in (FULL_SPAN // 4, (FULL_SPAN - 1) // 3):
         Setup(case, span=span, size=8).refill(2)
     setup = Setup(case, span=case.random.randint(700, 900), size=16)
-    setup.hoard += [setup.pool.alloc() for _ in range(setup.pool.capacity - 8)]
+    setup.hoard += [setup.pool.alloc(bytes(60)) for _ in range(setup.pool.capacity - 8)]
     case.note("the caller has all but 8 of the pool's packets")
     setup.refill(2)
     case.note("the caller frees its packets")
@@ -215,7 +215,7 @@ def test_chains(case):
     for _ in range(2):
         setup.take(setup.deliver(awkward_frames(case, setup.span), shuffled=True), because=JOINING)
         setup.expect_buffers()
-    setup.deliver(case.frames(1, CAPACITY + 1, CAPACITY + 1))
+    setup.deliver(case.frames(1, MAX_FRAME + 1, MAX_FRAME + 1))
     setup.take(setup.deliver(case.frames(1)), because="a frame that fits no packet is dropped")
     setup.expect_buffers()
 
@@ -231,7 +231,7 @@ def test_merge(case):
     setup.take(setup.deliver(awkward_frames(case, setup.span), shuffled=True), 5, JOINING)
     setup.expect_buffers()
 
-    setup.deliver(case.frames(1, CAPACITY + 1, CAPACITY + 1) + case.frames(1, 2500, 3000))
+    setup.deliver(case.frames(1, MAX_FRAME + 1, MAX_FRAME + 1) + case.frames(1, 2500, 3000))
     because = "a frame that fits no packet is dropped, and all of its buffers with it"
     setup.take(setup.deliver(case.frames(1)), because=because)
     for written, num_buffers in ((100, 0), (setup.span, 3), (100, 0x101), (setup.span + 1, 1)):
@@ -257,10 +257,10 @@ def test_on_qemu(case):
     for _ in frames:
         for packet in (packets := driver.rx_batch(4)):
             seen.append(bytes(packet))
-            pool.free(packet)
+            packet.free()
         if not packets:
             break
     case.expect_frames(seen, frames, "from rx_batch")
-    out, lent = pool.capacity - pool.available(), (queue.avail.idx - queue.used.idx) & 0xFFFF
+    out, lent = pool.capacity - pool.available, (queue.avail.idx - queue.used.idx) & 0xFFFF
     because = "a leak: all of a frame's packets but the one that you return go back to the pool"
     case.expect(out == lent, f"the driver has {lent} packets, all in the ring", str(out), because)

@@ -8,20 +8,20 @@ enum { MAX_HELD = MAX_BACKLOG + MAX_BATCH };
 
 /* One direction of the forwarder. */
 struct lane {
-    struct port *source, *destination;
-    struct packet *held[MAX_HELD]; /* received, and not yet taken by the destination; oldest first */
+    struct niclab_nic *source, *destination;
+    struct niclab_packet *held[MAX_HELD]; /* received, and not yet taken by the destination; oldest first */
     size_t count;
     /* Add what else you need to remember. */
 };
 
 struct forwarder {
     struct lane lanes[2];
-    struct pool *pool;
+    struct niclab_pool *pool;
     struct settings settings;
     size_t drops;
 };
 
-struct forwarder *forwarder_new(struct port *left, struct port *right, struct pool *pool,
+struct forwarder *forwarder_new(struct niclab_nic *left, struct niclab_nic *right, struct niclab_pool *pool,
                                 struct settings settings) {
     struct forwarder *forwarder = calloc(1, sizeof *forwarder);
     if (forwarder == NULL) {

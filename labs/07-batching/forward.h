@@ -10,7 +10,7 @@ struct settings {
 };
 
 struct forwarder;
-struct forwarder *forwarder_new(struct port *left, struct port *right, struct pool *pool,
+struct forwarder *forwarder_new(struct niclab_nic *left, struct niclab_nic *right, struct niclab_pool *pool,
                                 struct settings settings);
 size_t dropped(const struct forwarder *forwarder);
 size_t forward(struct forwarder *forwarder, size_t budget);

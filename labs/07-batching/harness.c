@@ -6,9 +6,9 @@
 
 void harness_call(const char *name, void *self) {
     if (strcmp(name, "Forwarder") == 0) {
-        struct port *left = judge_supplied();
-        struct port *right = judge_supplied();
-        struct pool *pool = judge_supplied();
+        struct niclab_nic *left = judge_supplied();
+        struct niclab_nic *right = judge_supplied();
+        struct niclab_pool *pool = judge_pool();
         struct settings settings;
         settings.batch = judge_word();
         settings.patience = judge_word();

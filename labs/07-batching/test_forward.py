@@ -63,7 +63,7 @@ class Setup:
     @property
     def held(self):
         """How many packets are neither free nor in a ring."""
-        return self.pool.capacity - self.pool.available() - sum(port.buffers_in_rings for port in self.ports)
+        return self.pool.capacity - self.pool.available - sum(port.buffers_in_rings for port in self.ports)
 
     def round(self, budget=NO_LIMIT):
         for lane in self.lanes:
@@ -258,5 +258,5 @@ def test_on_qemu(case):
         driver.forward(budget)
         due, because = (lone, OVERDUE) if waited == patience else ([], TOO_SOON)
         case.expect_frames(cables[1].frames(), due, "on the right cable", because)
-    held = pool.capacity - pool.available() - sum(port.buffers_in_rings for port in ports)
+    held = pool.capacity - pool.available - sum(port.buffers_in_rings for port in ports)
     case.expect(not held, "every packet is free or in a ring", f"{held} are not", LEAK)

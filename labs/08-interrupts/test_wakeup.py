@@ -6,6 +6,7 @@ from itertools import count
 from niclab.grading.author import step
 from niclab.labkit import Feature, Interrupt, Packet, Port, bring_up
 from niclab.labkit.supplied import offered
+from pydriver.nic import BATCH
 
 SIZE = 8
 FLAGS, EVENT_IDX = 0, Feature.EVENT_IDX
@@ -33,7 +34,13 @@ class WatchedPort(Port):
         return super().rx_position()
 
     @offered
-    def rx_batch(self, limit: int) -> list[Packet]:
+    def rx_ready(self) -> bool:
+        ready = super().rx_ready()
+        self.moment("at the end of rx_ready()")
+        return ready
+
+    @offered
+    def rx_batch(self, limit: int = BATCH) -> list[Packet]:
         packets = super().rx_batch(limit)
         self.moment("at the end of rx_batch()")
         return packets
@@ -160,7 +167,7 @@ class Setup:
         packets, shares = self.driver.receive(budget), []
         frames = [bytes(packet) for packet in packets]
         for packet in packets:
-            self.pool.free(packet)
+            packet.free()
         if not frames and not self.ready():
             self._expect_patience()
         due = min(budget, before or sum(map(len, self.unread)))
@@ -177,7 +184,7 @@ class Setup:
         """The caller reads all frames, and no interrupt is left over."""
         for port, unread in zip(self.ports, self.unread, strict=True):
             for packet in Port.rx_batch(port, SIZE) if unread else ():
-                self.pool.free(packet)
+                packet.free()
             unread.clear()
         self.alarm.lower()
         self.alarm.events.clear()

@@ -18,7 +18,7 @@ class Setup:
     def send(self, count, because="the ring has room"):
         """Queue `count` frames, for which there is room, and return them."""
         frames = self.case.frames(count)
-        queued = self.driver.tx_batch([self.pool.packet(frame) for frame in frames])
+        queued = self.driver.tx_batch([self.pool.alloc(frame) for frame in frames])
         self.case.expect(queued == count, f"it takes all {count}", f"it takes {queued}", because)
         return frames
 
@@ -26,10 +26,10 @@ class Setup:
         packets = self.driver.rx_batch(self.size)
         self.case.expect_frames(list(map(bytes, packets)), wanted, "from rx_batch", because)
         for packet in packets:
-            self.pool.free(packet)
+            packet.free()
 
     def expect_no_leak(self, sending=0):
-        out, due = self.pool.capacity - self.pool.available(), self.size + sending
+        out, due = self.pool.capacity - self.pool.available, self.size + sending
         because = "those in the receive ring, and those that the card has not sent yet"
         self.case.expect(out == due, f"{due} buffers out of the pool", str(out), because)
 

@@ -13,9 +13,9 @@ void harness_call(const char *name, void *self) {
         judge_result("%u", (unsigned)checksum(data, count));
         free(data);
     } else if (strcmp(name, "Router") == 0) {
-        judge_keep(router_new(judge_supplied()));
+        judge_keep(router_new(judge_pool()));
     } else if (strcmp(name, "add_interface") == 0) {
-        struct port *port = judge_supplied();
+        struct niclab_nic *port = judge_supplied();
         uint8_t *mac = judge_bytes(&count);
         uint32_t address = (uint32_t)judge_word();
         add_interface(self, port, mac, address, (unsigned)judge_word());

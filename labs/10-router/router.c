@@ -35,7 +35,7 @@ void put32(uint8_t *at, uint32_t value) {
 }
 
 struct interface {
-    struct port *port;
+    struct niclab_nic *port;
     uint8_t mac[MAC_SIZE];
     uint32_t address;
     uint32_t broadcast; /* the last address of its subnet */
@@ -49,11 +49,11 @@ struct neighbour {
     /* For step 6: until it is known. */
     uint64_t asked_at;
     size_t requests, waiting_count;
-    struct packet *waiting[MAX_WAITING];
+    struct niclab_packet *waiting[MAX_WAITING];
 };
 
 struct router {
-    struct pool *pool;
+    struct niclab_pool *pool;
     struct interface interfaces[MAX_INTERFACES];
     struct route routes[MAX_ROUTES];
     size_t interface_count, route_count;
@@ -68,7 +68,7 @@ void *allocate(size_t size) {
     return block;
 }
 
-struct router *router_new(struct pool *pool) {
+struct router *router_new(struct niclab_pool *pool) {
     struct router *router = allocate(sizeof *router);
     router->pool = pool;
     return router;
@@ -80,7 +80,7 @@ void add_route(struct router *router, struct route route) {
 }
 
 /* Interfaces are numbered from 0. Each brings a route to its own subnet, of `length` bits. */
-void add_interface(struct router *router, struct port *port, const uint8_t *mac, uint32_t address,
+void add_interface(struct router *router, struct niclab_nic *port, const uint8_t *mac, uint32_t address,
                    unsigned length) {
     assert(router->interface_count < MAX_INTERFACES && length < 32);
     uint32_t hosts = UINT32_MAX >> length;

@@ -19,8 +19,8 @@ struct hop {
 uint16_t checksum(const uint8_t *data, size_t length);
 
 struct router;
-struct router *router_new(struct pool *pool);
-void add_interface(struct router *router, struct port *port, const uint8_t *mac, uint32_t address,
+struct router *router_new(struct niclab_pool *pool);
+void add_interface(struct router *router, struct niclab_nic *port, const uint8_t *mac, uint32_t address,
                    unsigned length);
 void add_route(struct router *router, struct route route);
 bool lookup(const struct router *router, uint32_t destination, struct hop *hop);

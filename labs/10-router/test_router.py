@@ -164,7 +164,7 @@ class Network:
         for (link, frame), (_, due) in zip(seen, wanted, strict=True):
             if frame != (due := tolerated(frame, due)):
                 self.case.fail(listed([(link, due)]), difference(frame, due), because, look_at)
-        out = self.pool.capacity - self.pool.available() - sum(port.buffers_in_rings for port in self.ports)
+        out = self.pool.capacity - self.pool.available - sum(port.buffers_in_rings for port in self.ports)
         because = (
             "a leak: a packet that is dropped, or that a port did not take, is freed"
             if out > held
@@ -430,12 +430,12 @@ def test_resolve(case):
 
     for port in net.ports:
         port.tx_batch([])  # so that no buffer can come back from a transmit ring
-    hoard, carol = list(iter(net.pool.alloc, None)), net.host(bob.link)
+    hoard, carol = list(iter(net.pool.take, None)), net.host(bob.link)
     case.note("the pool is empty")
     near = offer(bob.address)
     net.expect([], "a request for which there is no buffer is lost", rule, held=len(hoard) + 1)
-    for packet in hoard:
-        net.pool.free(packet)
+    for buffer in hoard:
+        net.pool.put(buffer)
     case.note("the pool has buffers again")
     net.expect(
         [net.asking(bob)], "a neighbour that was given up is asked for afresh", rule, later=1000, held=1

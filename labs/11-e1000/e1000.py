@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from niclab.labkit import Hardware, Memory, Packet, Pool, read_barrier, write_barrier
+from niclab.labkit import Buffer, Hardware, Memory, Packet, Pool, read_barrier, write_barrier
 from pydriver.deadline import wait_until
 
 # Name the registers and bits that you use here.
@@ -34,8 +34,8 @@ class E1000:
         """Reclaim, then queue the first packets, as many as fit, and return how many."""
         raise NotImplementedError("step 2: describe each packet, and move the tail")
 
-    def reclaim(self) -> int:
-        """Free the packets that the card has sent, and return how many."""
+    def reclaim_sent(self) -> int:
+        """Free the packets that the card has sent, and return how many it still has."""
         return 0  # Step 3.
 
     def frames_sent(self) -> int:

@@ -66,7 +66,7 @@ class Setup:
         case.bench.callback(primitives.observers.remove, self.on_access)
         self.driver = case.student.E1000(LikeSilicon(cable.device), pool, size)
         self.started = time.monotonic()
-        self.idle = pool.available()
+        self.idle = pool.available
 
     def leave_in_disorder(self):
         for name in ("rdh", "rdt", "tdh", "tdt", "rdbah", "tdbah"):
@@ -146,7 +146,7 @@ class Setup:
     def send(self, count, room, longest=200):
         """Offer `count` frames when `room` descriptors are free. Returns the frames that were queued."""
         frames = self.case.frames(count, longest=longest)
-        packets, before = [self.pool.packet(frame) for frame in frames], self.writes_to("tdt")
+        packets, before = [self.pool.alloc(frame) for frame in frames], self.writes_to("tdt")
         queued, fit = self.driver.tx_batch(packets), min(count, room)
         more = "with every descriptor in use the tail would equal the head, which means an empty ring"
         fewer = "it counts a descriptor as busy that the card has finished; tx_batch reclaims first"
@@ -156,8 +156,7 @@ class Setup:
         because = "one write serves a whole batch, and an empty batch needs none"
         self.case.expect(rung == due, f"{due} write to TDT", str(rung), because)
         self.expect_fenced()
-        for packet in packets[fit:]:
-            self.pool.free(packet)
+        self.case.take_back(packets[fit:])
         return frames[:fit]
 
     def expect_sent(self, frames):
@@ -266,25 +265,26 @@ def test_reclaim(case):
         card.expect_sent(waiting[:count])
         del waiting[:count]
 
-    def expect_reclaimed(due):
-        count = card.driver.reclaim()
+    def expect_reclaimed():
+        count, due = card.driver.reclaim_sent(), len(waiting)
         early = "it took a descriptor that the card still has: DD may be left from the last time round"
         late = "every finished descriptor has DD, if its command had RS"
-        case.expect(count == due, str(due), str(count), early if count > due else late, see("Transmit"))
-        out = card.idle - card.pool.available()
+        expected = f"{due}, the frames that the card still has"
+        case.expect(count == due, expected, str(count), early if count < due else late, see("Transmit"))
+        out = card.idle - card.pool.available
         because = "a packet goes back to the pool when the card is done with it: not before, and not never"
         case.expect(out == len(waiting), f"{len(waiting)} packets out of the pool", str(out), because)
 
     for round_number in range(6):
         for count in (2, card.size, 1):
             waiting += card.send(count, room=card.size - 1 - len(waiting))
-        expect_reclaimed(0)
-        let_through(done := case.random.randint(card.size // 2, card.size - 2))
+        expect_reclaimed()
+        let_through(case.random.randint(card.size // 2, card.size - 2))
         if round_number % 2:  # otherwise the next batch has to reclaim
-            expect_reclaimed(done)
-    let_through(done := len(waiting))
-    expect_reclaimed(done)
-    expect_reclaimed(0)
+            expect_reclaimed()
+    let_through(len(waiting))
+    expect_reclaimed()
+    expect_reclaimed()
 
 
 @step(4, "count what was sent", points=2)
@@ -315,7 +315,7 @@ def expect_received(case, card, wanted, because):
     while len(frames) <= len(wanted) and (packets := card.receive(case.random.randint(3, card.size))):
         frames += map(bytes, packets)
         for packet in packets:
-            card.pool.free(packet)
+            packet.free()
     case.expect_frames(frames, wanted, "from rx_batch", because, see("Receive"))
 
 
@@ -350,9 +350,9 @@ def test_forward(case):
             queued = other.driver.tx_batch(packets)
             case.expect(queued == len(packets), f"{len(packets)}", str(queued), "the ring has room for all")
         case.expect_frames(other.cable.frames(), wanted, "on the second cable", because, see("Receive"))
-        other.driver.reclaim()
+        other.driver.reclaim_sent()
         one.receive(1)
-        missing = other.idle - pool.available()
+        missing = other.idle - pool.available
         because = "a leak: a buffer that is neither returned nor in a ring goes back to the pool"
         case.expect(not missing, "every buffer is accounted for", f"{missing} are not", because)
 
@@ -363,12 +363,14 @@ def test_forward(case):
     del frames[damaged]
     forward(frames, "a frame with an error is dropped, and those after it are not")
 
-    hoard = list(iter(pool.alloc, None))
+    hoard = list(iter(pool.take, None))
     case.note(f"the pool is empty, and {2 * size} frames arrive")
     one.cable.send(frames := case.frames(2 * size))
     early = [packet for _ in range(3) for packet in one.receive(size)]
     case.expect_frames(list(map(bytes, early)), frames[: len(early)], "from rx_batch", "DD was left set")
-    for packet in hoard + early:
-        pool.free(packet)
+    for buffer in hoard:
+        pool.put(buffer)
+    for packet in early:
+        packet.free()
     case.note("the pool has buffers again")
     forward(frames[len(early) :], "the ring must be refilled even in a call that finds no frame")

@@ -65,6 +65,7 @@ class WatchedHardware(Hardware):
         self.registers = Watched(device.bar(0), setup.read, setup.write)
         self.header = Watched(device.config, device.config.read, setup.write_config)
 
+    @property
     @offered
     def config(self) -> Region:
         return self.header

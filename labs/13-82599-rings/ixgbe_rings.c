@@ -9,7 +9,7 @@ struct transmitter {
     volatile struct tx_descriptor *desc;
     uint32_t size;
     struct tail *tdt;
-    struct pool *pool;
+    struct niclab_pool *pool;
     uint32_t tail;                 /* the next slot to fill */
     uint32_t clean;                /* the oldest slot that is lent to the card */
     const volatile uint32_t *head; /* for step 8; NULL otherwise */
@@ -17,7 +17,7 @@ struct transmitter {
 };
 
 /* The ring is empty, with head and tail at 0. */
-struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct pool *pool) {
+struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct niclab_pool *pool) {
     struct transmitter *tx = calloc(1, sizeof *tx);
     if (tx == NULL) {
         abort();
@@ -30,17 +30,17 @@ struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct
 }
 
 /* Reclaim, then queue the first packets, as many as fit, and return how many. */
-size_t tx_batch(struct transmitter *tx, struct packet *const *packets, size_t count) {
+size_t tx_batch(struct transmitter *tx, struct niclab_packet *const *packets, size_t count) {
     todo("steps 1 and 2: describe each packet, and move the tail");
 }
 
-/* Free the packets that the card has reported as sent, and return how many packets that was. */
-size_t reclaim(struct transmitter *tx) {
+/* Free the packets that the card has reported as sent, and return how many packets it still has. */
+size_t reclaim_sent(struct transmitter *tx) {
     return 0; /* Step 3. Until then nothing comes back, which steps 1 and 2 can live with. */
 }
 
 /* Reclaim, then queue one frame that is these packets joined. False, with nothing queued, if no room. */
-bool tx_chain(struct transmitter *tx, struct packet *const *pieces, size_t count) {
+bool tx_chain(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count) {
     todo("step 6: one descriptor for each piece");
 }
 
@@ -53,14 +53,14 @@ struct receiver {
     volatile struct rx_descriptor *desc;
     uint32_t size;
     struct tail *rdt;
-    struct pool *pool;
+    struct niclab_pool *pool;
     uint32_t tail;  /* the next slot to fill */
     uint32_t clean; /* the oldest slot that is lent to the card */
     /* Add what else you need to remember. */
 };
 
 /* The ring is empty, with head and tail at 0. */
-struct receiver *receiver_new(struct memory ring, struct tail *rdt, struct pool *pool) {
+struct receiver *receiver_new(struct memory ring, struct tail *rdt, struct niclab_pool *pool) {
     struct receiver *rx = calloc(1, sizeof *rx);
     if (rx == NULL) {
         abort();
@@ -78,11 +78,11 @@ void refill(struct receiver *rx) {
 }
 
 /* Take up to `limit` frames that have arrived, refill, and return how many. Every frame fits one buffer. */
-size_t rx_batch(struct receiver *rx, struct packet **packets, size_t limit) {
+size_t rx_batch(struct receiver *rx, struct niclab_packet **packets, size_t limit) {
     todo("step 4: take the descriptors that have DD, and refill");
 }
 
 /* Take the pieces of the next frame, refill, and return how many: 0 if it has not arrived whole. */
-size_t rx_chain(struct receiver *rx, struct packet **pieces) {
+size_t rx_chain(struct receiver *rx, struct niclab_packet **pieces) {
     todo("step 7: gather descriptors up to EOP, and refill");
 }

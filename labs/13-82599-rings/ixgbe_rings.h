@@ -14,7 +14,7 @@ struct rx_descriptor {
     uint64_t status;
 };
 
-#define TX_DTYP_DATA (UINT64_C(3) << 20)
+#define TX_DTYP(type) ((uint64_t)(type) << 20) /* 3 for a buffer */
 #define TX_EOP (UINT64_C(1) << 24)
 #define TX_IFCS (UINT64_C(1) << 25)
 #define TX_RS (UINT64_C(1) << 27)
@@ -25,21 +25,21 @@ struct rx_descriptor {
 #define RX_DD (UINT64_C(1) << 0)
 #define RX_EOP (UINT64_C(1) << 1)
 #define RX_RXE (UINT64_C(1) << 29)
-#define RX_PKT_LEN_SHIFT 32
+#define RX_PKT_LEN(status) ((uint16_t)((status) >> 32))
 
 /* A ring's tail register, which the kit supplies. */
 struct tail;
 void tail_write(struct tail *tail, uint32_t slot);
 
 struct transmitter;
-struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct pool *pool);
-size_t tx_batch(struct transmitter *tx, struct packet *const *packets, size_t count);
-size_t reclaim(struct transmitter *tx);
-bool tx_chain(struct transmitter *tx, struct packet *const *pieces, size_t count);
+struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct niclab_pool *pool);
+size_t tx_batch(struct transmitter *tx, struct niclab_packet *const *packets, size_t count);
+size_t reclaim_sent(struct transmitter *tx);
+bool tx_chain(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count);
 void use_head_write_back(struct transmitter *tx, struct memory head);
 
 struct receiver;
-struct receiver *receiver_new(struct memory ring, struct tail *rdt, struct pool *pool);
+struct receiver *receiver_new(struct memory ring, struct tail *rdt, struct niclab_pool *pool);
 void refill(struct receiver *rx);
-size_t rx_batch(struct receiver *rx, struct packet **packets, size_t limit);
-size_t rx_chain(struct receiver *rx, struct packet **pieces); /* which has room for MAX_PIECES */
+size_t rx_batch(struct receiver *rx, struct niclab_packet **packets, size_t limit);
+size_t rx_chain(struct receiver *rx, struct niclab_packet **pieces); /* which has room for MAX_PIECES */

@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from niclab.labkit import Memory, Packet, Pool, read_barrier, write_barrier
+from niclab.labkit import Buffer, Memory, Packet, Pool, read_barrier, write_barrier
 from niclab.labkit.ixgbe import DESCRIPTOR_SIZE, RxDescriptor, RxStatus, Tail, TxCommand, TxDescriptor
 
 
@@ -22,8 +22,8 @@ class Transmitter:
         """Reclaim, then queue the first packets, as many as fit, and return how many."""
         raise NotImplementedError("steps 1 and 2: describe each packet, and move the tail")
 
-    def reclaim(self) -> int:
-        """Free the packets that the card has reported as sent, and return how many packets that was."""
+    def reclaim_sent(self) -> int:
+        """Free the packets that the card has reported as sent, and return how many packets it still has."""
         return 0  # Step 3. Until then nothing comes back, which steps 1 and 2 can live with.
 
     def tx_chain(self, pieces: list[Packet]) -> bool:

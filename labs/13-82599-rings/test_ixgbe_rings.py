@@ -3,8 +3,9 @@
 import struct
 from typing import NamedTuple
 
-from niclab.grading.author import SteppedCard, step
+from niclab.grading.author import SteppedCard, is_freed, piece, step
 from niclab.labkit.ixgbe import DESCRIPTOR_SIZE, Tail, TxCommand, bring_up
+from niclab.labkit.packets import is_free
 from pydriver.ixgbe.registers import Rxdctl
 
 LONGEST = 5000  # of a sound frame, in the steps whose frames span buffers
@@ -70,7 +71,7 @@ class Ring:
 
     def check_buffers(self):
         for slot in self.slots(self.head, self.tail):
-            if self.setup.pool.is_free(self.given[slot].addr):
+            if is_free(self.setup.pool, self.given[slot].addr):
                 self.case.bench.rules.clear()  # a failure runs them once more
                 self.case.fail(
                     "a buffer is freed only after the card has finished with it",
@@ -108,7 +109,7 @@ class Setup:
 
     @property
     def out(self):
-        return self.pool.capacity - self.pool.available()
+        return self.pool.capacity - self.pool.available
 
 
 class Sender:
@@ -130,7 +131,7 @@ class Sender:
 
     def batch(self, count, longest=200):
         frames = self.case.frames(count, longest=longest)
-        packets, before = [self.pool.packet(frame) for frame in frames], (self.ring.tail, self.ring.writes)
+        packets, before = [self.pool.alloc(frame) for frame in frames], (self.ring.tail, self.ring.writes)
         queued, fit = self.driver.tx_batch(packets), min(count, self.room)
         more = "it queued more than fit, or its count is wrong. A ring takes one less than its size"
         fewer = "tx_batch reclaims first, and one report frees all the descriptors before it too"
@@ -141,7 +142,7 @@ class Sender:
     def chain(self, count):
         [frame] = self.case.frames(1, 100, 1500)
         cuts = [0, *sorted(self.case.random.sample(range(1, len(frame)), count - 1)), len(frame)]
-        self.offer(frame, [self.pool.packet(frame[cuts[n] : cuts[n + 1]]) for n in range(count)])
+        self.offer(frame, [piece(self.pool, frame[cuts[n] : cuts[n + 1]]) for n in range(count)])
 
     def offer(self, frame, pieces):
         before, fits = (self.ring.tail, self.ring.writes), len(pieces) <= self.room
@@ -180,10 +181,7 @@ class Sender:
         self.waiting += frames
         self.lent += packets
         self.check_freed()
-        for packet in refused:
-            expected = "packets that did not fit stay the caller's"
-            expect(not packet.fate, expected, "one was freed", "the caller may want to try again")
-            self.pool.free(packet)
+        self.case.take_back(refused)
 
     def let_send(self, count=None):
         count, ring = len(self.waiting) if count is None else count, self.ring
@@ -202,11 +200,11 @@ class Sender:
         del self.lent[:done]
 
     def check_freed(self):
-        early = sum(bool(packet.fate) for packet in self.lent)
+        early = sum(is_freed(packet) for packet in self.lent)
         because = "it was freed before the card had reported it. A DD may be left from the last time round"
         expected = "packets stay lent until the card reports them"
         self.case.expect(not early, expected, f"{early} were freed", because, see("Write-back"))
-        kept, due = sum(not packet.fate for packet in self.reported), len(self.reported)
+        kept, due = sum(not is_freed(packet) for packet in self.reported), len(self.reported)
         because = "a leak: only the descriptor with RS is reported, and it speaks for all before it"
         if self.setup.head is not None:
             because = "with head write-back the card sets no DD: it reports the slot that it sends next"
@@ -214,9 +212,10 @@ class Sender:
         self.reported = []
 
     def reclaim(self):
-        count, due = self.driver.reclaim(), len(self.reported)
+        count, due = self.driver.reclaim_sent(), len(self.lent)
         self.check_freed()
-        self.case.expect(count == due, str(due), str(count), "it returns the number of packets that it freed")
+        because = "reclaim_sent returns the number of packets that the card still has"
+        self.case.expect(count == due, str(due), str(count), because)
 
     def rounds(self, offer):
         """Go round the ring a few times, while the card sends only a part of what it has."""
@@ -282,7 +281,7 @@ class Taker:
     def take(self, packets):
         frames = list(map(bytes, packets))
         for packet in packets:
-            self.pool.free(packet)
+            packet.free()
         return frames
 
     def expect_batch(self, limit, wanted, because):
@@ -292,7 +291,7 @@ class Taker:
     def expect_chain(self, frame, because):
         pieces = self.call(self.driver.rx_chain)
         wanted = [frame[at : at + PIECE] for at in range(0, len(frame), PIECE)]
-        lengths, due = [piece.length for piece in pieces], list(map(len, wanted))
+        lengths, due = list(map(len, pieces)), list(map(len, wanted))
         expected, saw = (f"pieces of {each} bytes" if each else "no pieces" for each in (due, lengths))
         self.case.expect(lengths == due, expected, saw, because, see("Receive"))
         self.case.expect_frames(list(map(bytes, pieces)), wanted, "from rx_chain", because, see("Receive"))
@@ -391,7 +390,7 @@ def test_bad_times(case):
     case.expect_frames(frames, [plain, checked, tagged, last], "from rx_batch", because, see("Receive"))
     taker.expect_full()
 
-    hoard = list(iter(setup.pool.alloc, None))
+    hoard = list(iter(setup.pool.take, None))
     case.note(f"the pool is empty, and {2 * setup.size} frames arrive. The card keeps what finds no buffer")
     taker.arrive(frames := case.frames(2 * setup.size))
     early = [packet for _ in range(3) for packet in taker.batch(setup.size)]
@@ -399,7 +398,9 @@ def test_bad_times(case):
     case.expect_frames(
         list(map(bytes, early)), frames[: len(early)], "from rx_batch", because, see("Receive")
     )
-    taker.take(early + hoard)
+    taker.take(early)
+    for buffer in hoard:
+        setup.pool.put(buffer)
     case.note("the pool has buffers again")
     late = [frame for _ in range(4) for frame in taker.take(taker.batch(setup.size))]
     because = "the ring must be refilled even in a call that finds no frame"

@@ -94,7 +94,6 @@ class Ports(Supplied):
     def __init__(self, case, devices, ring, turn):
         self.pool, self.turn, self.taken = case.pool(4 * ring), turn, 0  # three rings, and a batch
         self.source, self.destination = (Port(bring_up(each, size=ring), self.pool) for each in devices)
-        self.idle = self.destination.buffers_in_rings  # those of its receive ring
 
     @offered
     def receive(self, limit: int) -> list[bytes]:
@@ -102,23 +101,22 @@ class Ports(Supplied):
         packets = self.source.rx_batch(limit)
         frames = [bytes(packet) for packet in packets]
         for packet in packets:
-            self.pool.free(packet)
+            packet.free()
         return frames
 
     @offered
     def send(self, frames: list[bytes]) -> int:
         self.turn()
-        packets = [self.pool.packet(frame) for frame in frames[: self.pool.available()]]
+        packets = [self.pool.alloc(frame) for frame in frames[: self.pool.available]]
         taken = self.destination.tx_batch(packets)
         for packet in packets[taken:]:
-            self.pool.free(packet)
+            packet.free()
         self.taken += taken
         return taken
 
     @offered
     def reclaim(self) -> int:
-        self.destination.tx_batch([])
-        return self.destination.buffers_in_rings - self.idle
+        return self.destination.reclaim_sent()
 
 
 class Setup:

@@ -3,38 +3,53 @@
 Your modules are imported where they are used, because the grader reads this file without running yours.
 """
 
-from niclab.labkit import BUFFER_SIZE, Feature, Hardware, Interrupt, Memory, Packet, Queue, Region
+from niclab.labkit import BUFFER_SIZE, Buffer, Feature, Hardware, Interrupt, Memory, Packet, Queue, Region
+from niclab.labkit.packets import BasePool
 from pydriver import DeviceError, OwnershipError
 
 VIRTIO_NET = 0x1AF4, 0x1041
 REQUIRED = Feature.VERSION_1 | Feature.MAC
 OPTIONAL = [Feature.ACCESS_PLATFORM, Feature.EVENT_IDX]
 NO_VECTOR = 0xFFFF
+PAGE_SIZE = 4096
 
 
-class Pool:
-    """Lab 3's buffers, as the packets that the later labs expect."""
+class Pool(BasePool):
+    """Lab 3's pool, with the buffers that the later labs expect.
+
+    Those are larger than lab 3's, which are half a page. So each takes a whole page: the first half goes in
+    and out of lab 3's pool, and the second half stays taken.
+    """
 
     def __init__(self, memory: Memory, pagemap: Region) -> None:
         import dma_pool
 
         self.memory = memory
         self.buffers = dma_pool.Buffers(pagemap, memory.virtual_address, memory.size)
-        self.available = self.buffers.available
+        halves = [self.buffers.take() for _ in range(self.buffers.available)]
+        for virtual_address, _ in filter(None, halves):
+            if virtual_address % PAGE_SIZE == 0:
+                self.buffers.put(virtual_address)
 
-    def alloc(self) -> Packet | None:
+    @property
+    def capacity(self) -> int:
+        return self.memory.size // PAGE_SIZE
+
+    @property
+    def available(self) -> int:
+        return self.buffers.available
+
+    def take(self) -> Buffer | None:
         if (buffer := self.buffers.take()) is None:
             return None
         virtual_address, device_address = buffer
         part = self.memory.part(virtual_address - self.memory.virtual_address, BUFFER_SIZE, traced=False)
-        if device_address != part.device_address:  # without an IOMMU, the card would write to just anything
+        if device_address != part.device_address:  # without an IOMMU, the card could write anywhere
             raise DeviceError(f"lab 3 puts a buffer at {device_address:#x}, not at {part.device_address:#x}")
-        return Packet(part, buffer_address=device_address)
+        return Buffer(self, part)
 
-    def free(self, packet: Packet) -> None:
-        packet.check_owned()
-        packet.fate = "freed"
-        if not self.buffers.give_back(packet.buffer.virtual_address):
+    def _release(self, buffer: Buffer) -> None:
+        if not self.buffers.put(buffer.headroom.virtual_address):
             raise OwnershipError("lab 3's pool refuses a buffer that it gave out")
 
 
@@ -48,7 +63,7 @@ class Port:
         import receive
         import transmit
 
-        config = hardware.config()
+        config = hardware.config
         identity = pci_scan.identify(config, 0)
         if identity is None or tuple(identity)[:2] != VIRTIO_NET:
             raise DeviceError(f"lab 1 finds {identity}, which is not a modern VirtIO card")
@@ -76,8 +91,17 @@ class Port:
         self.transmitter = transmit.Transmitter(self.tx, pool, tables)
         receiver = receive.Receiver(self.rx, pool)
         receiver.refill()
-        self.rx_batch, self.rx_position = receiver.rx_batch, receiver.rx_position
+        self.rx_position = receiver.rx_position
+        self.pool, self.reclaim_sent = pool, self.transmitter.reclaim_sent
+        self._receiver = receiver
         self.jammed = False
+
+    def rx_batch(self, limit: int = 32) -> list[Packet]:
+        return self._receiver.rx_batch(limit)
+
+    def rx_ready(self) -> bool:
+        self._receiver.refill()
+        return self.rx.used.idx != self.rx_position()
 
     def tx_batch(self, packets: list[Packet]) -> int:
         taken = self.transmitter.tx_batch(packets)
@@ -95,7 +119,7 @@ class Driver:
         import wakeup
 
         # Enough for four full rings, and for a batch in each direction.
-        self.pool = Pool(cards[0].alloc_dma(5 * size * BUFFER_SIZE), pagemap)
+        self.pool = Pool(cards[0].alloc_dma(5 * size * PAGE_SIZE), pagemap)
         self.ports = [Port(card, self.pool, size, 0 if interrupt else NO_VECTOR) for card in cards]
         self.forwarder = forward.Forwarder(*self.ports, self.pool, size // 2)
         self.waker = interrupt and wakeup.Waker([port.rx for port in self.ports], self.ports, interrupt)
@@ -118,4 +142,4 @@ class Driver:
         return sum((port.tx.avail.idx - port.tx.used.idx) & 0xFFFF for port in self.ports)
 
     def free_buffers(self) -> int:
-        return self.pool.available()
+        return self.pool.available

@@ -18,15 +18,16 @@ from niclab import workspace
 from niclab.course import archives, edition, owners
 from niclab.course.archives import ARCHIVE, Entry, Parts, RefusedError
 from niclab.course.coursefile import HANDINS, Course, Ruling
-from niclab.course.handin import MANIFEST, Manifest, is_starter, lab_version, pieces_of
+from niclab.course.handin import MANIFEST, Manifest, is_starter, lab_version, neighbour_name, pieces_of
 from niclab.course.owners import Label, UnclearError
 from niclab.course.roster import Roster, Student
 from niclab.course.tables import fold
+from niclab.grading import neighbours
 from niclab.grading.catalogue import LabInfo, all_labs
 from niclab.grading.source import MAX_SIZE, decode_source
 from pydriver.errors import FormatError, SetupError
 
-SOURCE = re.compile(r"(?i)\.(py|pyx|c|txt)$|^[^.]*$")
+SOURCE = re.compile(r"(?i)\.(py|pyx|c|h|txt)$|^[^.]*$")
 NOT_ANSWERS = {"earlier", "site-packages"}  # folders that come along with a student's own
 # In a clone of the kit these are not the student's, though the 82599 model has a transmit.c too.
 KITS_OWN = {*edition.SHIPPED, edition.FILE_NAME, "CONTRIBUTING.md", "solutions", "tests"} - {"labs"}
@@ -46,6 +47,7 @@ class Attempt:
     packed: datetime | None = None  # says the student's clock
     late: bool | None = None  # says Canvas
     notes: tuple[str, ...] = ()
+    from_this_kit: bool = False  # its manifest says that it was packed with the present names
 
 
 @dataclass(frozen=True)
@@ -266,8 +268,12 @@ class _Collector:
                 found.append(self._packed(manifest, file, files, lab))
             except FormatError as error:
                 complain(file.parts[: max(len(file.parts) - 1, label.depth)], str(error), suspects, meant)
-        loose = [each for each in files if each.parts[:-1] not in folders and not each.refused]
-        found += self._unpacked(loose, label.depth, lab, bool(found))
+        found = [_with_neighbours(each, files) for each in found]
+        taken = {file for each in found for file in each.files.values()}
+        loose = [e for e in files if e.parts[:-1] not in folders and e not in taken and not e.refused]
+        unpacked = [_with_neighbours(e, loose) for e in self._unpacked(loose, label.depth, lab, bool(found))]
+        # A module that has most of an answer's functions looks like a second answer, but belongs to the first
+        found += [e for e in unpacked if not any({*e.files.values()} < {*o.files.values()} for o in unpacked)]
         if len(found) > MAX_ATTEMPTS * (1 if lab else len(self._course.labs)):
             complain(root, f"it holds {len(found)} answers")
             return
@@ -356,7 +362,9 @@ class _Collector:
             label, ids, self._roster, self._course.group_size
         )
         notes = [
-            f"{file.name} was taken for {name}" for name, file in found.files.items() if file.name != name
+            f"{file.name} was taken for {name}"
+            for name, file in found.files.items()
+            if file.name != name.rpartition("/")[2]
         ]
         if manifest and manifest.lab_version != lab_version(found.lab):
             notes.append("it was packed for another version of the lab")
@@ -371,7 +379,23 @@ class _Collector:
             manifest.packed if manifest else None,
             label.late,
             tuple(notes),
+            from_this_kit=manifest is not None and manifest.version > 1,
         )
+
+
+def _with_neighbours(found: _Found, files: list[_File]) -> _Found:
+    """Add the modules and headers that the answer uses."""
+    chosen = dict(found.files)
+    for piece in pieces_of(found.lab):
+        name = piece.file_name(found.language)
+        if answer := found.files.get(name):
+            folder = answer.parts[:-1] + (piece.name,) * bool(found.manifest and found.lab.uses)
+            beside = {each.name: each for each in files if each.parts[:-1] == folder and not each.refused}
+            beside = {key: each for key, each in beside.items() if each not in found.files.values()}
+            contents = {key: each.data for key, each in beside.items()} | {name: answer.data}
+            for other in neighbours.used_by(name, contents.get, neighbours.headers_of(piece.folder)):
+                chosen[neighbour_name(found.lab, piece, other)] = beside[other]
+    return replace(found, files=chosen)
 
 
 def _without_kits(files: list[_File]) -> Iterator[_File]:

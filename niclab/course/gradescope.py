@@ -14,6 +14,7 @@ from typing import Any
 from niclab.course import edition, templates
 from niclab.course.collect import collect
 from niclab.course.coursefile import Assignment, Course, Ruling
+from niclab.course.earlier_names import reason_to_hold
 from niclab.course.handin import pieces_of
 from niclab.course.marking import Job, mark
 from niclab.course.sandbox import Bubblewrap, Nobody, Sandbox
@@ -86,6 +87,9 @@ def grade(root: Path, scratch: Path) -> dict[str, Any]:
     final = mark(job, sandbox, scratch / "final").result
     if final.score is None:
         return not_graded(next(step.fault for step in final.steps if step.fault))
+    if not distinct[0].from_this_kit and (reason := reason_to_hold(job.files, final)):
+        advice = "Run `niclab update`, rename as CHANGELOG.md says, and hand it in again"
+        return {"output": f"Not graded: {reason}. {advice}."}
     # Students see the public seed's result at once. The secret ones' would let them aim the next attempt.
     tests = [
         {

@@ -16,13 +16,14 @@ from pathlib import Path
 
 from niclab import platforms
 from niclab.files import replacing
+from niclab.grading import neighbours
 from niclab.grading.answers import Answer, find_answer
 from niclab.grading.catalogue import LabError, LabInfo, find_lab
 from niclab.grading.source import MAX_SIZE, decode_source
 from pydriver.errors import FormatError
 
 MANIFEST = "niclab-handin.json"
-FORMAT, VERSION = "niclab-handin", 1
+FORMAT, VERSION = "niclab-handin", 2
 FOLDER = "handins"
 HOST_PATH = ".niclab-host-path"  # `vagrant up` writes there what the host calls the student's folder
 
@@ -34,10 +35,13 @@ class Manifest:
     lab_version: str
     language: str
     packed: datetime
+    version: int = VERSION  # 1 has no modules beside the answer, and is from a kit with the earlier names
 
     def encode(self) -> str:
         members = {**vars(self), "packed": self.packed.isoformat()}
-        return json.dumps({"format": FORMAT, "version": VERSION, **members}, indent=1, ensure_ascii=False)
+        return json.dumps(
+            {"format": FORMAT, "version": self.version, **members}, indent=1, ensure_ascii=False
+        )
 
     @classmethod
     def decode(cls, data: bytes) -> Manifest:
@@ -53,13 +57,20 @@ class Manifest:
                     and 2000 < packed.year < 3000
                     and "".join(students + texts).isprintable()
                 ):
-                    return cls(tuple(students), texts[0], texts[1], texts[2], packed.astimezone(UTC))
+                    lab, lab_version, language = texts
+                    moment = packed.astimezone(UTC)
+                    return cls(tuple(students), lab, lab_version, language, moment, found["version"])
         raise FormatError(f"its {MANIFEST} is damaged, or from a newer niclab")
 
 
 def pieces_of(lab: LabInfo) -> list[LabInfo]:
     """The labs whose answers are handed in for this one."""
     return [find_lab(name) for name in lab.uses] or [lab]
+
+
+def neighbour_name(lab: LabInfo, piece: LabInfo, name: str) -> str:
+    """What a hand-in calls a module or a header beside an answer. Two labs may each have a util.py."""
+    return f"{piece.name}/{name}" if lab.uses else name
 
 
 def lab_version(lab: LabInfo) -> str:
@@ -87,11 +98,14 @@ def language_in_use(lab: LabInfo) -> str:
 def read_answer(answer: Answer) -> dict[str, bytes]:
     if problem := answer.missing():
         raise LabError(problem)
-    paths = list(answer.pieces.values()) or [answer.path]
-    for path in paths:
+    paths: dict[str, Path] = {}
+    for piece, path in zip(pieces_of(answer.lab), answer.pieces.values() or [answer.path], strict=True):
+        beside = neighbours.beside(path, neighbours.headers_of(piece.folder))
+        paths |= {path.name: path} | {neighbour_name(answer.lab, piece, each.name): each for each in beside}
+    for path in paths.values():
         if path.stat().st_size > MAX_SIZE:
             raise LabError(f"{path} is larger than an answer may be ({MAX_SIZE >> 10} KiB)")
-    return {path.name: path.read_bytes() for path in paths}
+    return {name: path.read_bytes() for name, path in paths.items()}
 
 
 def last_students(folder: Path) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from niclab.course.handin import neighbour_name
 from niclab.course.sandbox import Cell, Sandbox
 from niclab.grading.answers import Answer, answer_at
 from niclab.grading.catalogue import LabInfo
@@ -36,6 +37,9 @@ def lay_out(lab: LabInfo, language: str, files: Mapping[str, bytes], folder: Pat
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.name in files:
             path.write_bytes(files[path.name])
+        for name, data in files.items():
+            if name == neighbour_name(lab, each, bare := name.rpartition("/")[2]):
+                (path.parent / bare).write_bytes(data)
         return path
 
     return answer_at(lab, language, write)

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from niclab.course.collect import Attempt, Problem, one_student
 from niclab.course.coursefile import Assignment, Course, Extension, Override, parse_time
+from niclab.course.earlier_names import reason_to_hold
 from niclab.course.marking import Marked
 from niclab.course.owners import UnclearError
 from niclab.course.roster import Roster, Student, people_in
@@ -189,6 +190,11 @@ class Policy:
         if points is None:
             fault = next(step.fault for step in marked.result.steps if step.fault)
             return _held(grade, f"{attempt.path}: not graded: {fault}")
+        if not attempt.from_this_kit and (reason := reason_to_hold(attempt.files, marked.result)):
+            advice = (
+                "Grade it with that kit and add an override, or `ignore` it once they have handed in again"
+            )
+            return _held(grade, f"{attempt.path}: {reason}. {advice}")
         if not (due := self._due(student, attempt.lab)):
             return grade
 

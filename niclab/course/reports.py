@@ -71,7 +71,7 @@ def _similarity(book: Book, root: Path) -> None:
             for made in (own, folder / "base"):
                 made.mkdir(parents=True, exist_ok=True)
             for name, data in attempt.files.items():
-                (own / name).write_text(decode_source(data), "utf-8")
+                (own / name.replace("/", "-")).write_text(decode_source(data), "utf-8")
             for piece in pieces_of(book.course.labs[grade.lab].lab):
                 shutil.copyfile(starter := piece.starter(attempt.language), folder / "base" / starter.name)
                 if (reference := piece.solutions / starter.name).is_file():  # it is public, so it gets copied

@@ -14,6 +14,7 @@ from types import ModuleType
 
 from niclab import resources, workspace
 from niclab.files import replacing
+from niclab.grading import neighbours
 from niclab.grading.catalogue import LabError, LabInfo, find_lab
 from niclab.grading.source import run_file
 
@@ -32,7 +33,9 @@ class Answer:
 
     @property
     def files(self) -> list[Path]:
-        return list(self.modules.values())
+        """With the student's own modules and headers that they use, as the files are saved now."""
+        paths, headers = self.modules.values(), neighbours.headers_of(self.lab.folder)
+        return [*(each for path in paths for each in neighbours.beside(path, headers)), *paths]
 
     def missing(self) -> str | None:
         """Why it cannot be run, if a file is not there."""

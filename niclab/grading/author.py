@@ -5,5 +5,6 @@ from niclab.grading.case import Case
 from niclab.grading.catalogue import find_lab
 from niclab.grading.stepped import SteppedCard
 from niclab.grading.steps import step
+from niclab.labkit.packets import is_freed, piece
 
-__all__ = ["Cable", "Case", "SteppedCard", "find_lab", "step"]
+__all__ = ["Cable", "Case", "SteppedCard", "find_lab", "is_freed", "piece", "step"]

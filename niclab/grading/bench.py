@@ -15,6 +15,7 @@ from niclab.grading.failure import Failure
 from niclab.labd.memory import IOVA_BASE
 from niclab.labd.spec import LabSpec
 from niclab.labkit import Pool, Queue
+from niclab.labkit.packets import is_free
 from niclab.platforms import connect_embedded
 from niclab.scripted import ScriptedNic, ScriptedPlatform
 from pydriver import Device, primitives
@@ -143,7 +144,7 @@ class Bench(ExitStack):
                     expected, broken.saw, f"the rule is: {broken.rule}", f"VirtIO 1.2, {broken.spec}"
                 )
             for piece in nic.held_pieces if self.pools else ():
-                if any(pool.is_free(piece.address) for pool in self.pools):
+                if any(is_free(pool, piece.address) for pool in self.pools):
                     raise Failure(
                         "a buffer is freed only after the used ring has returned it",
                         f"the card has descriptor {piece.descriptor}, whose buffer is back in the pool",

@@ -14,11 +14,20 @@ from niclab.grading.bench import Bench, Cable
 from niclab.grading.failure import Failure
 from niclab.grading.nursery import Nursery
 from niclab.grading.student import Breakpoint, Proxy, Student
-from niclab.labkit import Memory, Pool
+from niclab.labkit import Memory, Packet, Pool
+from niclab.labkit.packets import why_gone
 from niclab.scripted import ScriptedNic
 from pydriver import DriverError
 
 STORY_START, STORY_END = 3, 9  # of a long story, a failure tells this many events from each end
+
+
+class StepPool(Pool):
+    """A step has made it large enough. So if the step finds it empty, that is the fault of the answer."""
+
+    def _when_empty(self) -> Exception:
+        saw = f"all {self.capacity} buffers of the pool are in use"
+        return Failure("a free buffer in the pool", saw, "a leak: some buffers were never freed")
 
 
 class Case:
@@ -61,7 +70,7 @@ class Case:
 
     def pool(self, capacity: int = 64) -> Pool:
         """A pool that fails the step if a buffer is freed while a scripted device has it."""
-        self.bench.pools.append(Pool(self.alloc_dma, capacity))
+        self.bench.pools.append(StepPool(self.alloc_dma, capacity))
         return self.bench.pools[-1]
 
     def virtual_address(self, memory: Memory) -> int:
@@ -103,6 +112,13 @@ class Case:
     def expect(self, holds: object, expected: str, saw: str, because: str = "", look_at: str = "") -> None:
         if not holds:
             self.fail(expected, saw, because, look_at)
+
+    def take_back(self, packets: Sequence[Packet]) -> None:
+        """Free the packets that the student's code did not queue. It must have left them alone."""
+        for packet in packets:
+            expected, gone = "packets that did not fit still belong to the caller", why_gone(packet)
+            self.expect(not gone, expected, f"one was {gone}", "the caller may want to send it later")
+            packet.free()
 
     def expect_frames(
         self,

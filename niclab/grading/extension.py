@@ -44,7 +44,7 @@ def build(answer: Answer, shop: Workshop | None = None, optimise: bool = False) 
 def load(answer: Answer) -> ModuleType:
     """Compile an answer for speed, and run it in this process."""
     try:
-        return load_extension(build(answer, optimise=True), answer.lab.answer)
+        return load_extension(build(answer, optimise=True), answer.lab.answer, answer.path)
     except Failure as failure:
         raise LabError(f"{answer.path.name} does not compile:\n{failure.saw}") from None
 

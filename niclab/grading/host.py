@@ -22,32 +22,20 @@ from typing import Any, NoReturn
 
 from niclab.grading import fence, nursery
 from niclab.grading.source import run_file
+from niclab.grading.stand_ins import RemotePool, RemoteRegion, replace_pydrivers_packets, supplied
 from niclab.grading.wire import encode_plain
-from niclab.labkit import Memory, Packet, Queue, Region
+from niclab.labkit import Buffer, Memory, Packet, Queue, mistakes, names
+from niclab.labkit.packets import packet_in
 from pydriver import primitives
 from pydriver.declarations import Placement, Shape
 from pydriver.registers import Registers
-
-
-class RemoteRegion(Region):
-    def __init__(self, ask: Callable[..., Any], size: int, space: str, max_width: int) -> None:
-        super().__init__(space, size, max_width=max_width)
-        self._ask = ask
-
-    def _load(self, offset: int, width: int) -> int:
-        return int(self._ask("read", offset, width))
-
-    def _peek(self, offset: int, width: int) -> int:
-        return int(self._ask("peek", offset, width))
-
-    def _store(self, offset: int, width: int, value: int) -> None:
-        self._ask("write", offset, width, value)
 
 
 class Host:
     def __init__(self, connection: socket.socket, ram_fd: int, settings: dict[str, Any]) -> None:
         self._stream = connection.makefile("rw", encoding="utf-8")
         self._files: dict[str, str] = settings["files"]  # by module name; the last is the answer itself
+        self._paths: list[str] = settings["paths"]  # those files, and the modules beside them
         self._debugging: bool = settings["debugging"]
         self._ram = Memory.map(ram_fd, os.fstat(ram_fd).st_size, "dma")
         self._given: dict[int, Any] = {}
@@ -58,9 +46,18 @@ class Host:
         self._harness = import_module(settings["harness"]) if "harness" in settings else None
         self._extension: str = settings.get("extension", "")
         # A compiled answer knows its source by the bare name.
-        self._sources = [f"{name}.py" if self._extension else path for name, path in self._files.items()]
-        supplied = self._harness.SUPPLIES if self._harness else ()
-        fence.put_up(settings["solutions"], list(self._files.values()), self._refuse, supplied)
+        self._sources = [*self._paths, *(f"{name}.py" for name in self._files if self._extension)]
+        self._confine(settings)
+
+    def _confine(self, settings: dict[str, Any]) -> None:
+        """Change this process for good."""
+        allowed = self._harness.SUPPLIES if self._harness else ()
+        fence.put_up(settings["solutions"], self._paths, self._refuse, allowed)
+        if not self._harness:
+            replace_pydrivers_packets()
+
+    def _leave(self, status: int) -> NoReturn:
+        os._exit(status)
 
     def serve(self) -> None:
         self._send(ready=self._ram.virtual_address)
@@ -79,7 +76,8 @@ class Host:
         if self._module is None:
             self._module = [run_file(Path(path), name) for name, path in self._files.items()][-1]
         owner = self._module if request["instance"] is None else self._instances[request["instance"]]
-        function, arguments = getattr(owner, request["call"]), self._decode(request["arguments"])
+        function = _counterpart(owner, request["call"], request["reads"])
+        arguments = self._decode(request["arguments"])
         result = self._debug(function, arguments) if request["stop"] else function(*arguments)
         if request["creates"]:
             self._instances.append(result)
@@ -115,33 +113,37 @@ class Host:
 
     def _report(self, error: BaseException) -> NoReturn:
         at, message = self._innermost(reversed(list(traceback.walk_tb(error.__traceback__)))), str(error)
+        message = mistakes.explain(error) or message
         if isinstance(error, SyntaxError):
             at, message = (error.filename or "", error.lineno or 0), error.msg
         if self._debugging:
             traceback.print_exception(error)
         self._send(error=[type(error).__name__, message[:1000]], at=at)
-        os._exit(1)
+        self._leave(1)
 
     def _refuse(self, what: str) -> NoReturn:
         self._send(error=["OffLimits", what], at=self._here())
-        os._exit(1)
+        self._leave(1)
 
     def _send(self, **message: Any) -> None:
         self._stream.write(json.dumps(message) + "\n")
         self._stream.flush()
 
     def _receive(self) -> dict[str, Any]:
-        message: dict[str, Any] = json.loads(self._stream.readline() or os._exit(0))
-        for handle, fate in message["revoked"]:
-            self._given[handle].fate = fate
+        message: dict[str, Any] = json.loads(self._stream.readline() or self._leave(0))
+        for handle, why in message["revoked"]:
+            self._given[handle]._gone = why
         return message
 
     def _encode(self, value: Any) -> Any:
         def other(value: Any) -> Any:
+            kind = names.kind_of(value)
+            if isinstance(value, Packet):
+                state = {"length": value._length, "handed_over": value._handed_over}
+                return {"$": "packet", "type": kind, "buffer": other(value._buffer), **state}
             if id(value) not in self._handles:
-                return {"$": "other", "type": type(value).__name__}
-            length = {"length": self._encode(value.length)} if isinstance(value, Packet) else {}
-            return {"$": "handle", "type": type(value).__name__, "handle": self._handles[id(value)], **length}
+                return {"$": "other", "type": kind}
+            return {"$": "handle", "type": kind, "handle": self._handles[id(value)]}
 
         return encode_plain(value, other)
 
@@ -157,19 +159,21 @@ class Host:
             return dict(items)
         if raw["$"] == "tuple":  # a named one is of a class that the starter defines
             return tuple(items) if raw["type"] == "tuple" else getattr(self._module, raw["type"])(*items)
+        if raw["$"] == "packet":
+            return packet_in(*items)
         if raw["handle"] not in self._given:
             self._given[raw["handle"]] = made = self._make(raw["$"], partial(self._ask, raw["handle"]), items)
             self._handles[id(made)] = raw["handle"]
-        elif raw["$"] == "packet":
-            self._given[raw["handle"]].length = items[1]
         return self._given[raw["handle"]]
 
     def _make(self, kind: str, ask: Callable[..., Any], items: list[Any]) -> Any:
         match kind:
             case "memory":
                 return self._ram.part(items[0], items[1], device_address=items[2])
-            case "packet":
-                return Packet(*items)
+            case "buffer":
+                return Buffer(*items)
+            case "pool":
+                return RemotePool(ask)
             case "queue":
                 return Queue(*items)
             case "region":
@@ -180,11 +184,24 @@ class Host:
                 blocks = (Placement(name, Shape.known[shape], r.space, at) for name, shape, at, r in items)
                 return Registers(device, *blocks)
             case _:
-                name, *methods = items
-                members: dict[str, Any] = {method: staticmethod(partial(ask, method)) for method in methods}
-                return type(
-                    name, (), members | {"__slots__": (), "__repr__": lambda _: f"<the kit's {name}>"}
-                )()
+                return supplied(ask, *items)
+
+
+def _counterpart(owner: Any, name: str, is_property: bool) -> Callable[..., Any]:
+    """What to call for a function, a class or a property of the starter."""
+    whose = "your file" if isinstance(owner, ModuleType) else f"your {type(owner).__name__}"
+    if name not in dir(owner):
+        earlier, advice = names.RENAMED_IN_ANSWERS.get(name, ("", ""))
+        if earlier not in dir(owner):
+            earlier, advice = names.nearest(name, names.public_names(owner)) or "", "If that is it, rename it"
+        has = f" It has {earlier}. {advice}" if earlier else " The starter shows what it must define"
+        raise AttributeError(f"{whose} has no attribute {name!r}.{has}")
+    if not is_property:
+        return getattr(owner, name)  # type: ignore[no-any-return]
+    member = getattr(type(owner), name, None)
+    if callable(member):
+        raise TypeError(f"{name} of {whose} is a method. Make it a property: put @property above it")
+    return partial(member.__get__, owner) if isinstance(member, property) else partial(getattr, owner, name)
 
 
 def run(connection: socket.socket, ram_fd: int, job: dict[str, Any]) -> None:

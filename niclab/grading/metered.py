@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
-import numpy  # now, or the first use of `batch.headers` would import it, and that would be counted
+import numpy  # noqa: F401  # now, or the first use of `batch.headers` would import it, and be counted
 
 from niclab.grading.source import load_extension, run_file
 from pydriver import Memory, Packet
@@ -71,7 +71,7 @@ class Trial:
                 sys.setprofile(None)
                 sys.settrace(None)
         held, taken = self.pool.capacity - self.pool.available, _gil[0].value if _gil else 0
-        return Counts(_plain(returned), held, self._calls, self._lines, self._paths_with_gil, taken)
+        return Counts(returned, held, self._calls, self._lines, self._paths_with_gil, taken)
 
     # Counting
 
@@ -112,17 +112,14 @@ class Trial:
         return int(self._ask(self._ports.reclaim))
 
 
-def _plain(number: Any) -> Any:
-    return int(number) if isinstance(number, numpy.integer) else number
-
-
 _answer: dict[str, Any] = {}
 _gil: list[ctypes.c_long] = []  # how often a compiled answer has taken it, and how often dropped it
 
 
 def load(name: str, source: str, extension: str) -> None:
     """Run the answer: compiled if there is an `extension`, and else interpreted."""
-    _answer["module"] = load_extension(Path(extension), name) if extension else run_file(Path(source), name)
+    path = Path(source)
+    _answer["module"] = load_extension(Path(extension), name, path) if extension else run_file(path, name)
     if extension:
         library = ctypes.CDLL(extension)
         _gil[:] = [ctypes.c_long.in_dll(library, f"niclab_gil_{what}") for what in ("taken", "dropped")]

@@ -9,6 +9,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from niclab.grading import c_names
 from niclab.grading.answers import Answer
 from niclab.grading.catalogue import LabInfo
 from niclab.grading.failure import Failure
@@ -70,34 +71,44 @@ def harness(lab: LabInfo) -> list[Path]:
 
 def build(answer: Answer, shop: Workshop | None = None) -> Path:
     try:
-        result = _build(answer.lab, answer.path, read_source(answer.path), shop)
+        texts = tuple((path, read_source(path)) for path in answer.files)
+        result = _build(answer.lab, answer.path, texts, shop)
     except ValueError as error:
-        result = str(error)
-    if isinstance(result, str):
-        raise Failure(f"{answer.path.name} compiles", result)
+        result = str(error), ""
+    if isinstance(result, tuple):
+        raise Failure(f"{answer.path.name} compiles", *result)
     return result
 
 
 @cache
-def _build(lab: LabInfo, path: Path, text: str, shop: Workshop | None) -> Path | str:
-    """The program, or the compiler's complaint."""
+def _build(
+    lab: LabInfo, path: Path, texts: tuple[tuple[Path, str], ...], shop: Workshop | None
+) -> Path | tuple[str, str]:
+    """The program, or the compiler's complaint and advice on it. `texts` has the answer and its headers."""
+    headers = [header for each in reversed(_header_folders(lab)) for header in each.glob("*.h")]
     objects = harness(lab)
     folder = shop.folder if shop else Path(tempfile.mkdtemp(dir=build_folder().name))
     if shop:  # the compiler sees nothing else, so an #include cannot quote the instructor's files
-        headers = [header for each in reversed(_header_folders(lab)) for header in each.glob("*.h")]
         for file in (*headers, *objects):
             shutil.copyfile(file, folder / file.name)
         objects = [folder / file.name for file in objects]
-    quoted = str(path).replace("\\", "\\\\").replace('"', '\\"')
     copy, program, included = folder / "answer.c", folder / lab.answer, folder / "included"
-    copy.write_text(f'#line 1 "{quoted}"\n{text}\n', "utf-8")
+    for source, text in texts:
+        quoted = str(source).replace("\\", "\\\\").replace('"', '\\"')
+        (copy if source == path else folder / source.name).write_text(
+            f'#line 1 "{quoted}"\n{text}\n', "utf-8"
+        )
     result = _cc(lab, copy, *objects, *LINKING, "-MD", "-MF", included, "-o", program, shop=shop)
     if result.returncode:
         if result.returncode == -signal.SIGKILL or MACHINE_TROUBLE.search(result.stderr):
             raise SetupError(f"the compiler ran out of memory or disk space:\n{result.stderr[-500:]}")
         shutil.copyfile(lab.starter("c"), folder / "starter.c")
         _must_succeed(_cc(lab, folder / "starter.c", *objects, *LINKING, "-o", program, shop=shop))
-        return "\n".join(result.stderr.replace(f"{path.parent}/", "").splitlines()[:14])
+        known = [header.read_text("utf-8") for header in headers if header.parent != RUNTIME]
+        advice = c_names.advice(result.stderr, known, "\n".join(text for _, text in texts))
+        return "\n".join(result.stderr.replace(f"{path.parent}/", "").splitlines()[:14]), "\n".join(
+            advice[:12]
+        )
     if f"solutions/{lab.name}/" in included.read_text(errors="replace").replace(str(path), ""):
-        return "it includes a file of the solutions"
+        return "it includes a file of the solutions", ""
     return program

@@ -1,13 +1,18 @@
-"""Reading a student's file as editors really save it."""
+"""Reading a student's file as editors really save it, and running it."""
 
+import builtins
 import codecs
 import importlib.util
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import CodeType, ModuleType
+from typing import Any
 
-MAX_SIZE = 1 << 20
+from niclab.grading import neighbours
+
+MAX_SIZE = neighbours.MAX_SIZE
 
 
 def read_source(path: Path) -> str:
@@ -38,18 +43,67 @@ def _compile(path: Path) -> CodeType:
         return compile(spaced, str(path), "exec", dont_inherit=True)
 
 
+class _Importer:
+    """The `import` of one answer: it looks first at the modules beside that answer, and runs each afresh.
+
+    They stay out of `sys.path` and have no bare name in `sys.modules`. So two labs may each have a util.py,
+    and a student's queue.py does not replace Python's own for the rest of the process.
+    """
+
+    def __init__(self, path: Path, name: str) -> None:
+        self._name = name
+        self.paths = {each.stem: each for each in neighbours.beside(path)}
+        self._modules: dict[str, ModuleType] = {}
+        for earlier in [each for each in sys.modules if each.startswith(f"{name}.")]:
+            del sys.modules[earlier]
+
+    def run(self, path: Path, name: str) -> ModuleType:
+        full_name = name if name == self._name else f"{self._name}.{name}"
+        sys.modules[full_name] = self._modules[name] = module = ModuleType(full_name)
+        module.__file__ = str(path)
+        module.__spec__ = importlib.util.spec_from_file_location(full_name, path)  # a debugger lists it then
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        try:
+            exec(_compile(path), vars(module))
+        except BaseException:
+            del self._modules[name]
+            raise
+        return module
+
+    def neighbour(self, name: str) -> ModuleType:
+        return self._modules.get(name) or self.run(self.paths[name], name)
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
+    ) -> ModuleType:
+        if level <= 1 and (name in self.paths or name in self._modules):
+            return self.neighbour(name)
+        if level == 1 and not name:  # from . import ...
+            folder = ModuleType("the folder of your answer")
+            vars(folder).update({each: self.neighbour(each) for each in fromlist if each in self.paths})
+            return folder
+        return __import__(name, globals, locals, fromlist, level)
+
+
 def run_file(path: Path, name: str) -> ModuleType:
     """Run a Python answer as a new module."""
-    sys.modules[name] = module = ModuleType(name)
-    module.__file__ = str(path)
-    exec(_compile(path), vars(module))
-    return module
+    return _Importer(path, name).run(path, name)
 
 
-def load_extension(path: Path, name: str) -> ModuleType:
-    """Run a compiled answer as a new module."""
+def load_extension(path: Path, name: str, source: Path) -> ModuleType:
+    """Run a compiled answer as a new module. The modules beside its `source` are interpreted."""
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Compiled code finds a module only in sys.modules, so they are there while its imports run.
+    importer = _Importer(source, name)
+    beside = {each: importer.neighbour(each) for each in importer.paths}
+    hidden = {each: sys.modules[each] for each in beside if each in sys.modules}
+    sys.modules.update(beside)
+    try:
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    finally:
+        for each in beside:
+            del sys.modules[each]
+        sys.modules.update(hidden)
     return module

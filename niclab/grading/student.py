@@ -19,7 +19,9 @@ from niclab.grading.nursery import Nursery
 from niclab.grading.process import EndedError, HungError, OutOfTimeError, StudentProcess
 from niclab.grading.wire import Handles, WrongTypeError, type_name, words
 from niclab.labkit import Packet, Queue, Region
-from niclab.labkit.supplied import Supplied
+from niclab.labkit.names import kind_of
+from niclab.labkit.packets import why_gone
+from niclab.labkit.supplied import Supplied, offered_members
 from pydriver import AccessError, FrameError, OutOfMemoryError, OwnershipError
 
 MAX_ASKS = 10_000  # in one call: past this, a loop is polling for something that will not come
@@ -85,22 +87,28 @@ class Student:
             return {"command": [program]}
         return {
             "files": {name: str(path.resolve()) for name, path in answer.modules.items()},
+            "paths": [str(path.resolve()) for path in answer.files],
             "solutions": str(answer.lab.solutions.parent),
             "debugging": bool(stop),
             **self.harness,
         }
 
-    def call(self, contract: Any, instance: int | None, name: str, *arguments: Any) -> Any:
-        """Call the student's counterpart of `contract.name`, which is in the starter."""
+    def call(self, contract: Any, instance: int | None, name: str, /, *arguments: Any, **named: Any) -> Any:
+        """Call the student's counterpart of `contract.name`, which is in the starter, or read a property."""
         process, declared = self.start(), getattr(contract, name)
-        creates = inspect.isclass(declared)
+        creates, reads = inspect.isclass(declared), isinstance(declared, property)
+        if named:  # by position from here on, which is all that C has
+            receiver = [None] * (instance is not None)
+            bound = inspect.signature(declared).bind(*receiver, *arguments, **named)
+            bound.apply_defaults()
+            arguments = bound.args[len(receiver) :]
         self.calls.append(name)
-        self._note(f"{name}({', '.join(map(_brief, arguments))})")
+        self._note(name if reads else f"{name}({', '.join(map(_brief, arguments))})")
         self._at = None
         encoded = [self._handles.encode(argument) for argument in arguments]
         stop = self._stop is not None and len(self.calls) >= self._stop.call
         request = {"call": name, "instance": instance, "creates": creates, "stop": stop, "arguments": encoded}
-        self._send(request, name, [instance or 0, *encoded])
+        self._send(request | {"reads": reads}, name, [instance or 0, *encoded])
         try:
             raw = self._serve_until_result(name)
         except EndedError:
@@ -127,7 +135,7 @@ class Student:
             self._instances += 1
             result: Any = Proxy(self, declared, self._instances - 1)
         else:
-            result = self._result(name, raw, _hints(declared)["return"])
+            result = self._result(name, raw, _hints(declared.fget if reads else declared)["return"])
         self._bench.sync()
         return result
 
@@ -140,17 +148,16 @@ class Student:
             raise Failure(f"{name}() returns {type_name(hint)}", f"it returned {error}") from None
         self._note(f" returns {_brief(result)}")
         for packet in result if isinstance(result, list) else [result]:
-            if isinstance(packet, Packet) and packet.fate:
-                saw = f"it returned a packet that was {packet.fate}"
+            if isinstance(packet, Packet) and why_gone(packet):
+                saw = f"it returned a packet that was {why_gone(packet)}"
                 raise Failure("packets that the caller may use", saw, "use after free")
         return result
 
     def _send(self, message: dict[str, Any], name: str, values: list[Any]) -> None:
         revoked = self._handles.revoked()
         if self._answer.language == "c":
-            numbers = [
-                word for value in ([handle for handle, _ in revoked], *values) for word in words(value)
-            ]
+            news = [handle for handle, _ in revoked], self._handles.encode(self._handles.pools())
+            numbers = [word for value in (*news, *values) for word in words(value)]
             self.start().send(" ".join([name, *map(str, numbers)]))
         else:
             self.start().send(json.dumps(message | {"revoked": revoked}))
@@ -185,10 +192,10 @@ class Student:
         target = self._handles.lookup(handle)
         if isinstance(target, Region):
             hints: list[Any] = REGION_METHODS[method]
-        elif isinstance(target, Supplied) and method in target.offered_methods():
-            hints = [hint for key, hint in _hints(getattr(type(target), method)).items() if key != "return"]
-            if len(hints) - len(getattr(target, method).__defaults__ or ()) <= len(arguments):
-                hints = hints[: len(arguments)]
+        elif isinstance(target, Supplied) and (member := offered_members(target).get(method)):
+            if isinstance(member, property):
+                return partial(getattr, target, method)
+            hints = [hint for key, hint in _hints(member).items() if key != "return"]
         else:
             raise KeyError(method)
         if len(arguments) != len(hints):
@@ -215,8 +222,9 @@ class Proxy:
     def __init__(self, student: Student, contract: Any, instance: int | None = None) -> None:
         self._student, self._contract, self._instance = student, contract, instance
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return partial(self._student.call, self._contract, self._instance, name)
+    def __getattr__(self, name: str) -> Any:
+        call = partial(self._student.call, self._contract, self._instance, name)
+        return call() if isinstance(getattr(self._contract, name, None), property) else call
 
 
 def _brief(value: Any) -> str:
@@ -232,6 +240,4 @@ def _brief(value: Any) -> str:
         return str(value) if abs(value) <= 0xFFFF else hex(value)
     if value is None or isinstance(value, int | str | tuple | list | dict):
         return text if len(text := repr(value)) <= 70 else f"{text[:67]}..."
-    # A step may derive from what the task speaks of.
-    known = (each for each in type(value).__mro__[:-2] if each.__module__.startswith("niclab.labkit"))
-    return next(known, type(value)).__name__.lower()
+    return kind_of(value).lower()

@@ -7,14 +7,19 @@ has a handle, by which the other side refers to it. A C program gets the same va
 from __future__ import annotations
 
 import dataclasses
+import inspect
+import operator
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from niclab.labkit import CAPACITY, Memory, Packet, Queue, Region
-from niclab.labkit.supplied import Supplied
+from niclab.labkit import MAX_FRAME, Buffer, Memory, Packet, Pool, Queue, Region
+from niclab.labkit.names import kind_of
+from niclab.labkit.packets import packet_in
+from niclab.labkit.supplied import Supplied, offered_members
 from pydriver.registers import Registers
 
 UNIONS = (typing.Union, types.UnionType)
@@ -28,13 +33,16 @@ def encode_plain(value: Any, other: Callable[[Any], Any]) -> Any:
     """Encode plain data, and leave the rest to `other`."""
     if value is None or isinstance(value, bool | str):
         return value
-    if isinstance(value, int):
-        return int(value)
-    if isinstance(value, bytes | bytearray):
+    if type(value).__module__ == "numpy" and hasattr(value, "tolist"):  # a number, or an array of them
+        plain = value.tolist()
+        return other(value) if type(plain) is type(value) else encode_plain(plain, other)
+    if hasattr(type(value), "__index__"):
+        return int(operator.index(value))
+    if isinstance(value, bytes | bytearray | memoryview):
         return {"$": "bytes", "hex": value.hex()}
     if isinstance(value, dict):
         return {"$": "dict", "items": [encode_plain(list(item), other) for item in value.items()]}
-    if isinstance(value, list):
+    if isinstance(value, list | deque):
         return [encode_plain(item, other) for item in value]
     if isinstance(value, tuple):
         items = list(value)
@@ -52,43 +60,57 @@ class Handles:
         self.objects: list[Any] = [None]  # a handle is an index; 0 stands for the CPU
         self._ram_address = ram_address
         self._numbers: dict[int, int] = {}
-        self._lent: dict[int, Packet] = {}
+        self._lent: dict[int, Buffer] = {}
+        self._pools: dict[int, Pool] = {}
 
     def encode(self, value: Any) -> Any:
         return encode_plain(value, self._encode_object)
 
     def _encode_object(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, Packet):  # it is known by its buffer, since either side can make one of that
+            return {"$": "packet", "items": self.encode([value._buffer, value._length])}
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.objects)
             self.objects.append(value)
         handle = self._numbers[id(value)]
-        if isinstance(value, Packet):
+        if isinstance(value, Buffer):
             self._lent[handle] = value
+        if isinstance(value, Pool):
+            self._pools[handle] = value
         kind, parts = self._take_apart(value)
         return {"$": kind, "handle": handle, "items": self.encode(parts)}
 
     def _take_apart(self, it: Any) -> tuple[str, list[Any]]:
-        if isinstance(it, Packet):
-            return "packet", [it.buffer, it.length]
+        if isinstance(it, Buffer):
+            return "buffer", [it.pool, it._memory]
+        if isinstance(it, Pool):
+            return "pool", []
         if isinstance(it, Memory) and it.space == "dma":
             return "memory", [it.device_address - self._ram_address, it.size, it.device_address]
         if isinstance(it, Region):
             return "region", [it.size, it.space, it.max_width]
         if isinstance(it, Queue):
-            return "queue", [it.index, it.size, it.features, it.memory, it.bar, it.doorbell]
+            return "queue", [it.index, it.size, it.features, it.memory, it.doorbell._bar, it.doorbell.offset]
         if isinstance(it, Registers):
             blocks = {each.placement: each._region for each in it}
             return "registers", [(p.name, p.shape.layout, p.offset, region) for p, region in blocks.items()]
         if isinstance(it, Supplied):
-            return "supplied", [type(it).__name__, *it.offered_methods()]
+            return "supplied", [
+                kind_of(it),
+                {name: _parameters(each) for name, each in offered_members(it).items()},
+            ]
         raise TypeError(f"a {type(it).__name__} cannot be given to a student's code")
 
     def revoked(self) -> list[tuple[int, str]]:
-        """The packets that have stopped being the student's since the last message, and why."""
-        gone = [(handle, packet.fate) for handle, packet in self._lent.items() if packet.fate]
+        """The buffers that have stopped being the student's since the last message, and why."""
+        gone = [(handle, buffer._gone) for handle, buffer in self._lent.items() if buffer._gone]
         for handle, _ in gone:
             del self._lent[handle]
         return gone
+
+    def pools(self) -> list[tuple[int, int, int]]:
+        """For C, where `available` and `capacity` are members of a struct: those two, after each handle."""
+        return [(handle, pool.available, pool.capacity) for handle, pool in self._pools.items()]
 
     def lookup(self, handle: Any) -> Any:
         if type(handle) is not int or not 0 < handle < len(self.objects):
@@ -115,19 +137,30 @@ class Handles:
         if origin is dict and kind == "dict" and isinstance(items, list):
             return dict(self.decode(item, types.GenericAlias(tuple, arguments)) for item in items)
         if isinstance(items, list) and kind != "dict":
-            if origin is list:
+            if origin in (list, Sequence):
                 return [self.decode(item, arguments[0]) for item in items]
             members = arguments if origin is tuple else _members(hint)
             if members and len(members) == len(items):
                 parts = [self.decode(item, member) for item, member in zip(items, members, strict=True)]
                 return tuple(parts) if origin is tuple else hint(*parts)
+        if kind == "packet" and hint is Packet:
+            length = self.decode(raw.get("length"), int)
+            if not 0 <= length <= MAX_FRAME:
+                raise WrongTypeError(f"a packet whose length is {length}")
+            return packet_in(self.decode(raw.get("buffer"), Buffer), length, raw.get("handed_over") is True)
         if kind == "handle" and origin is None and isinstance(value := self.lookup(raw.get("handle")), hint):
-            if isinstance(value, Packet) and not value.fate:
-                value.length = self.decode(raw.get("length"), int)
-                if not 0 <= value.length <= CAPACITY:
-                    raise WrongTypeError(f"a packet whose length is {value.length}")
             return value
+        if hint is Packet and kind == "handle" and raw.get("type") == "Buffer":
+            raise WrongTypeError("a buffer where a packet belongs. Make one with Packet(buffer, length)")
         raise WrongTypeError(f"{_describe(raw)} where {type_name(hint)} belongs")
+
+
+def _parameters(member: Any) -> list[list[Any]] | None:
+    """Each one's name, and its default if it has one. None for a property."""
+    if isinstance(member, property):
+        return None
+    _, *parameters = inspect.signature(member).parameters.values()
+    return [[each.name] if each.default is each.empty else [each.name, each.default] for each in parameters]
 
 
 def _members(hint: Any) -> tuple[Any, ...]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from niclab.labkit.packets import CAPACITY, Packet, Pool
+from niclab.labkit.packets import Buffer, Packet, Pool, taken_over
 from niclab.labkit.queue import HEADER_SIZE, Queue
 from niclab.labkit.supplied import Supplied, offered
 from pydriver import Device, DeviceError, FrameError, Memory, Region
+from pydriver.nic import BATCH
+from pydriver.pool import MAX_FRAME
 from pydriver.virtio import DescriptorFlags, Feature, Status
 from pydriver.virtio.queue import Virtqueue
 from pydriver.virtio.rings import RX_QUEUE, TX_QUEUE
@@ -19,7 +22,9 @@ class Hardware(Supplied):
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self._seal()
 
+    @property
     @offered
     def config(self) -> Region:
         """Configuration space."""
@@ -81,24 +86,35 @@ class Port(Supplied):
         self._pool = pool
         self._rx, self._tx = (self._driver_of(card, queue) for queue in (card.rx, card.tx))
         self._refill()
+        self._seal()
 
     @staticmethod
-    def _driver_of(card: Card, queue: Queue) -> Virtqueue[Packet]:
+    def _driver_of(card: Card, queue: Queue) -> Virtqueue[Buffer]:
         doorbell = find_transport(card.device).doorbell(queue.index)
-        driver: Virtqueue[Packet] = Virtqueue(queue.index, queue.size, queue.size, queue.memory, doorbell)
+        driver: Virtqueue[Buffer] = Virtqueue(queue.index, queue.size, queue.size, queue.memory, doorbell)
         driver.next_avail = driver.last_used = queue.avail.idx
         return driver
 
+    @property
     @offered
-    def rx_batch(self, limit: int) -> list[Packet]:
-        """Up to `limit` packets that have arrived. They are yours to send or free. Refills the ring."""
+    def pool(self) -> Pool:
+        return self._pool
+
+    @offered
+    def rx_batch(self, limit: int = BATCH) -> list[Packet]:
+        """Up to `limit` packets that have arrived. Send or free each of them. It also refills the ring."""
         packets = []
         for _ in range(min(limit, self._rx.used_count())):
-            packet, written = self._rx.take_used()
-            packet.length = written - HEADER_SIZE
-            packets.append(packet)
+            buffer, written = self._rx.take_used()
+            packets.append(Packet(buffer, written - HEADER_SIZE))
         self._refill()
         return packets
+
+    @offered
+    def rx_ready(self) -> bool:
+        """Whether `rx_batch` has something to return."""
+        self._refill()
+        return self._rx.used_count() > 0
 
     @offered
     def rx_position(self) -> int:
@@ -107,35 +123,40 @@ class Port(Supplied):
 
     def _refill(self) -> None:
         before = len(self._rx.free)
-        while self._rx.free and (packet := self._pool.alloc()):
+        while self._rx.free and (buffer := self._pool.take()):
             self._rx.offer(
-                packet, [(packet.address - HEADER_SIZE, HEADER_SIZE + CAPACITY, DescriptorFlags.WRITE)]
+                buffer, [(buffer.address - HEADER_SIZE, HEADER_SIZE + MAX_FRAME, DescriptorFlags.WRITE)]
             )
         if len(self._rx.free) < before:
             self._rx.publish()
             self._rx.notify_if_wanted()
 
     @offered
-    def tx_batch(self, packets: list[Packet]) -> int:
+    def tx_batch(self, packets: Sequence[Packet]) -> int:
         """Queue the first packets, as many as fit, and return how many. Those are no longer yours.
 
-        It rings the doorbell once if it queued any. It first frees the packets that the card has sent.
+        It calls `reclaim_sent` first. It rings the doorbell once if it queued any packet.
         """
-        for _ in range(self._tx.used_count()):
-            self._pool.free(self._tx.take_used()[0])
+        self.reclaim_sent()
         count = min(len(packets), len(self._tx.free))
         for packet in packets[:count]:
-            if not 0 < packet.length <= CAPACITY:
-                raise FrameError(f"a packet's length is 1 to {CAPACITY}, not {packet.length}")
-            packet.write(-HEADER_SIZE, bytes(HEADER_SIZE))
-            self._tx.offer(
-                Packet(packet.buffer), [(packet.address - HEADER_SIZE, HEADER_SIZE + packet.length, 0)]
-            )
-            packet.fate = "handed to a card"
+            buffer, length = self._pool.hand_to_card(packet)
+            if not length:
+                raise FrameError("a card cannot send a packet of 0 bytes")
+            buffer = taken_over(buffer)
+            buffer.clear_headroom(HEADER_SIZE)
+            self._tx.offer(buffer, [(buffer.address - HEADER_SIZE, HEADER_SIZE + length, 0)])
         if count:
             self._tx.publish()
             self._tx.notify_if_wanted()
         return count
+
+    @offered
+    def reclaim_sent(self) -> int:
+        """Put the buffers of sent frames back into the pool, and return how many are still unsent."""
+        for _ in range(self._tx.used_count()):
+            self._pool.put(self._tx.take_used()[0])
+        return len(self._tx.in_flight)
 
     @property
     def buffers_in_rings(self) -> int:

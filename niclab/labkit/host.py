@@ -24,12 +24,15 @@ class Host(Supplied):
         self.time = self._random.randrange(10**12, 10**13)
         self.asleep = 0  # In all.
         self.sent: list[int] = []  # When each frame left.
+        self._seal()
 
     def _pass(self, nanoseconds: int) -> None:
         self.time += nanoseconds
         self._calls += 1
         if self._calls > MAX_CALLS:
-            raise AccessError(f"{MAX_CALLS} calls to the host and no end: a long wait is for sleep()")
+            raise AccessError(
+                f"{MAX_CALLS} calls to the host, and the loop has not ended. Use sleep() for a long wait"
+            )
 
     @offered
     def now(self) -> int:
@@ -40,7 +43,9 @@ class Host(Supplied):
     @offered
     def sleep(self, nanoseconds: int) -> None:
         if nanoseconds < 0:
-            raise AccessError(f"sleep({nanoseconds}): the time that you would wake at has passed already")
+            raise AccessError(
+                f"sleep({nanoseconds}): a sleep cannot be negative. That time has passed already"
+            )
         nanoseconds += self._random.randint(self._oversleep // 2, self._oversleep)
         self._pass(nanoseconds)
         self.asleep += nanoseconds

@@ -20,6 +20,7 @@ class Interrupt(Supplied):
             if card.interrupt_fd is None:
                 raise ValueError(f"{card.device.name} cannot interrupt: use bring_up(..., interrupts=True)")
             self.listen(card.interrupt_fd)
+        self._seal()
 
     def listen(self, fd: int) -> None:
         """Add one of `device.interrupts()`, for a card that the kit does not bring up."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from niclab.labkit.packets import BUFFER_SIZE
 from niclab.labkit.supplied import Supplied, offered
 from pydriver import Device, Memory, write_barrier
 from pydriver.deadline import wait_until
@@ -36,6 +35,7 @@ __all__ = [
 ]
 
 LONGEST_FRAME = 1514
+PRACTICE_BUFFER = 2048  # bytes
 TDWBAL, TDWBAH, HEAD_WRITE_BACK = 0x6038, 0x603C, 1  # of queue 0. The reference driver has no use for them
 
 
@@ -44,11 +44,12 @@ class Tail(Supplied):
 
     def __init__(self, store: Callable[[int], None]) -> None:
         self._store = store
+        self._seal()
 
     @offered
-    def write(self, slot: int) -> None:
-        """Hand the card the descriptors up to, but not including, this one."""
-        self._store(slot)
+    def write(self, value: int) -> None:
+        """Hand the card the descriptors up to, but not including, the slot `value`."""
+        self._store(value)
 
 
 @dataclass(frozen=True)
@@ -119,11 +120,11 @@ class _PracticeRing:
     def __init__(self, alloc_dma: Callable[[int], Memory], size: int) -> None:
         self.size = size
         self.memory = alloc_dma(size * DESCRIPTOR_SIZE)
-        self._buffers = alloc_dma(size * BUFFER_SIZE)
+        self._buffers = alloc_dma(size * PRACTICE_BUFFER)
         self._slot = 0
 
     def _address(self, slot: int) -> int:
-        return self._buffers.device_address + slot * BUFFER_SIZE
+        return self._buffers.device_address + slot * PRACTICE_BUFFER
 
 
 class PracticeRx(_PracticeRing):
@@ -141,7 +142,7 @@ class PracticeRx(_PracticeRing):
         frames = []
         while self._slot < self.size and (status := self._desc[self._slot].status) & RxStatus.DD:
             frames.append(
-                self._buffers.read_bytes(self._slot * BUFFER_SIZE, RxStatus.PKT_LEN.extract(status))
+                self._buffers.read_bytes(self._slot * PRACTICE_BUFFER, RxStatus.PKT_LEN.extract(status))
             )
             self._slot += 1
         return frames
@@ -153,7 +154,7 @@ class PracticeTx(_PracticeRing):
     def put(self, frames: Sequence[bytes]) -> int:
         """Describe these frames, and return the tail that hands them to the card."""
         for frame in frames:
-            self._buffers.write_bytes(self._slot * BUFFER_SIZE, frame)
+            self._buffers.write_bytes(self._slot * PRACTICE_BUFFER, frame)
             descriptor = TxDescriptor(self.memory, self._slot * DESCRIPTOR_SIZE)
             descriptor.addr = self._address(self._slot)
             descriptor.command = TX_COMMAND | TxCommand.RS | len(frame) * BOTH_LENGTHS

@@ -1,10 +1,9 @@
 """The driver's half of a split virtqueue (VirtIO 1.2, 2.7)."""
 
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from pydriver.errors import DeviceError
 from pydriver.primitives import Memory, full_barrier, read_barrier, write_barrier
-from pydriver.registers import Handle
 from pydriver.virtio.rings import (
     QUEUE_NAMES,
     Avail,
@@ -24,13 +23,14 @@ Piece = tuple[int, int, int]  # a device address, a length, and WRITE or 0
 INDEX_MASK = 0xFFFF  # the indices count on for ever, in 16 bits; a slot is an index modulo the size
 
 
-class Virtqueue(Generic[Token]):
-    """Buffers go to the device by `offer` and `publish`, and come back by `take_used`, in any order.
+class Writable(Protocol):
+    def write(self, value: int) -> None: ...
 
-    The device can write to the rings, so the queue keeps its own record of what it has lent.
-    """
 
-    def __init__(self, index: int, size: int, usable: int, memory: Memory, doorbell: Handle) -> None:
+class Queue:
+    """What driver and device share: the rings and the doorbell. The labs are given this much."""
+
+    def __init__(self, index: int, size: int, memory: Memory, doorbell: Writable) -> None:
         self.index = index
         self.name = QUEUE_NAMES[index]
         self.size = size
@@ -44,7 +44,37 @@ class Virtqueue(Generic[Token]):
         self.avail_ring: list[AvailElement] = AvailElement.array(memory, offsets.avail + Avail.size, size)
         self.used = Used(memory, offsets.used)
         self.used_ring: list[UsedElement] = UsedElement.array(memory, offsets.used + Used.size, size)
+        # Each ring ends in an event index, which counts only with the feature EVENT_IDX (2.7.7, 2.7.10).
+        self._used_event_at = offsets.avail + Avail.size + AvailElement.size * size
+        self._avail_event_at = offsets.used + Used.size + UsedElement.size * size
 
+    @property
+    def used_event(self) -> int:
+        """The driver sets this: interrupt me when you fill this index of the used ring."""
+        return self.memory.read(self._used_event_at, 2)
+
+    @used_event.setter
+    def used_event(self, index: int) -> None:
+        self.memory.write(self._used_event_at, 2, index)
+
+    @property
+    def avail_event(self) -> int:
+        """The device sets this: notify me when you fill this index of the available ring."""
+        return self.memory.read(self._avail_event_at, 2)
+
+    def notify(self) -> None:
+        """Ring the doorbell (4.1.5.2)."""
+        self.doorbell.write(self.index)
+
+
+class Virtqueue(Queue, Generic[Token]):
+    """Buffers go to the device by `offer` and `publish`, and come back by `take_used`, in any order.
+
+    The device can write to the rings, so the queue keeps its own record of what it has lent.
+    """
+
+    def __init__(self, index: int, size: int, usable: int, memory: Memory, doorbell: Writable) -> None:
+        super().__init__(index, size, memory, doorbell)
         self.free = list(reversed(range(usable)))  # a stack of the descriptors that are not in use
         self.in_flight: dict[int, tuple[Token, list[int]]] = {}  # by first descriptor: whose, and the chain
         self.next_avail = 0  # what avail.idx will be after the next publish()
@@ -82,7 +112,7 @@ class Virtqueue(Generic[Token]):
         full_barrier()
         if self.used.flags & UsedFlags.NO_NOTIFY:
             return False
-        self.doorbell.write(self.index)
+        self.notify()
         return True
 
     def used_count(self) -> int:

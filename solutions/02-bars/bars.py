@@ -58,7 +58,7 @@ class Window:
     def __init__(self, hardware: Hardware, bar: int, start: int) -> None:
         # solution: step 3: map the BAR, and let the device answer
         self.bar, self.start = hardware.bar(bar), start
-        config = hardware.config()
+        config = hardware.config
         config.write(COMMAND, 2, config.read(COMMAND, 2) | MEMORY_SPACE)
         # end solution
 

@@ -42,8 +42,8 @@ def size_bars(config: Region) -> list[Bar]:
 
 class Window:
     def __init__(self, hardware: Hardware, bar: int, start: int) -> None:
-        if not (command := hardware.config().read(4, 1)) & 2:
-            hardware.config().write(4, 1, command + 2)
+        if not (command := hardware.config.read(4, 1)) & 2:
+            hardware.config.write(4, 1, command + 2)
         self.region, self.base = hardware.bar(bar), start
 
     def read(self, offset: int, width: int) -> int:

@@ -91,7 +91,7 @@ bool take(struct buffers *pool, struct buffer *buffer) {
 }
 
 /* One holder is done with a buffer. False, with nothing changed, if that buffer is not out. */
-bool give_back(struct buffers *pool, uint64_t virtual_address) {
+bool put(struct buffers *pool, uint64_t virtual_address) {
     // solution: step 3: make the buffer free again
     struct slot *slot = find_held(pool, virtual_address);
     if (slot != NULL && --slot->holders == 0) {

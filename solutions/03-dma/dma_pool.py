@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from niclab.labkit import BUFFER_SIZE, Region
+from niclab.labkit import Region
 
 PAGE_SIZE = 4096
+BUFFER_SIZE = 2048  # half a page. The later labs have larger buffers
 
 
 class Buffer(NamedTuple):
@@ -44,6 +45,7 @@ class Buffers:
         self.holders: dict[int, int] = {}  # how many each buffer has that is not free
         # end solution
 
+    @property
     def available(self) -> int:
         """How many buffers are free."""
         # solution: step 3: count the free buffers
@@ -60,7 +62,7 @@ class Buffers:
         return Buffer(address, self.device_addresses[address])
         # end solution
 
-    def give_back(self, virtual_address: int) -> bool:
+    def put(self, virtual_address: int) -> bool:
         """One holder is done with a buffer. False, with nothing changed, if that buffer is not out."""
         # solution: step 3: make the buffer free again
         if virtual_address not in self.holders:

@@ -17,6 +17,7 @@ class Buffers:
         self.pages = {page: translate(pagemap, page << 12) for page in {place >> 12 for place in places}}
         self.counts = {place: 0 for place in places if self.pages[place >> 12]}
 
+    @property
     def available(self) -> int:
         return list(self.counts.values()).count(0)
 
@@ -32,7 +33,7 @@ class Buffers:
             self.counts[place] += by
         return out
 
-    def give_back(self, virtual_address: int) -> bool:
+    def put(self, virtual_address: int) -> bool:
         return self.change(virtual_address, -1)
 
     def share(self, virtual_address: int) -> bool:

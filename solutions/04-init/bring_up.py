@@ -55,7 +55,7 @@ class Setup:
 
     def __init__(self, hardware: Hardware, common: Region, notify_off_multiplier: int) -> None:
         self.hardware = hardware
-        self.config = hardware.config()
+        self.config = hardware.config
         self.common = common
         self.notify_off_multiplier = notify_off_multiplier
 

@@ -28,7 +28,7 @@ class Setup:
         self.get, self.put = common.read, common.write
 
     def master(self, on: bool) -> None:
-        config = self.hardware.config()
+        config = self.hardware.config
         config.write(4, 1, config.read(4, 1) & 0xFB | on << 2)
 
     def announce(self, bits: int) -> None:

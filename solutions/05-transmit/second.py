@@ -1,9 +1,10 @@
 """Built differently: the free descriptors are a queue, chains are built backwards and freed by walking
-them, the indices never wrap in Python, and the doorbell rule is the specification's own formula."""
+them, the indices never wrap in Python, and the doorbell rule is the specification's own formula.
+Like the reference driver, it keeps buffers and not packets."""
 
 from collections import deque
 
-from niclab.labkit import Descriptor, Feature, Memory, Packet, Pool, Queue, full_barrier
+from niclab.labkit import Buffer, Descriptor, Feature, Memory, Packet, Pool, Queue, full_barrier
 
 
 class Transmitter:
@@ -11,49 +12,48 @@ class Transmitter:
         self.q, self.pool, self.tables = queue, pool, tables
         self.spare = deque(range(queue.size))
         self.offered = self.announced = self.done = queue.avail.idx
-        self.owner: list[Packet | None] = [None] * queue.size
-        self.rest: dict[int, list[Packet]] = {}
+        self.owner: list[Buffer | None] = [None] * queue.size
+        self.rest: dict[int, list[Buffer]] = {}
 
-    def reclaim(self) -> int:
-        frames = 0
+    def reclaim_sent(self) -> int:
         while self.q.used.idx != self.done % 65536:
             full_barrier()
             number = self.q.used_ring[self.done % self.q.size].id
-            for packet in self.rest.pop(number, []):
-                self.pool.free(packet)
+            for buffer in self.rest.pop(number, []):
+                self.pool.put(buffer)
             while True:
-                if packet := self.owner[number]:
-                    self.pool.free(packet)
+                if buffer := self.owner[number]:
+                    self.pool.put(buffer)
                 self.owner[number] = None
                 self.spare.append(number)
                 if not self.q.desc[number].flags & 1:
                     break
                 number = self.q.desc[number].next
             self.done += 1
-            frames += 1
-        return frames
+        return self.offered - self.done
 
     def tx_batch(self, packets: list[Packet]) -> int:
-        self.reclaim()
+        self.reclaim_sent()
         sent = 0
         while sent < len(packets) and self.add(packets[sent : sent + 1]):
             sent += 1
-        self.kick()
+        self.publish()
         return sent
 
     def tx_chain(self, pieces: list[Packet]) -> bool:
-        self.reclaim()
+        self.reclaim_sent()
         fits = self.add(pieces)
-        self.kick()
+        self.publish()
         return fits
 
     def add(self, pieces: list[Packet]) -> bool:
-        spans = [(piece.address, piece.length) for piece in pieces]
+        spans = [(piece.device_address, len(piece)) for piece in pieces]
         spans[0] = (spans[0][0] - 12, spans[0][1] + 12)
         indirect = len(pieces) > 1 and self.q.features & Feature.INDIRECT_DESC
         if len(self.spare) < (1 if indirect else len(pieces)):
             return False
-        pieces[0].write(-12, bytes(12))
+        buffers = [self.pool.hand_to_card(packet=piece)[0] for piece in pieces]
+        buffers[0].clear_headroom(length=12)
         if indirect:
             head = self.spare.popleft()
             for n, (address, length) in enumerate(spans):
@@ -61,18 +61,18 @@ class Transmitter:
                 entry.addr, entry.len, entry.flags, entry.next = address, length, n + 1 < len(spans), n + 1
             entry = self.q.desc[head]
             entry.addr, entry.len, entry.flags = self.tables.device_address + 128 * head, 16 * len(spans), 4
-            self.rest[head] = pieces
+            self.rest[head] = buffers
         else:
             head = flags = 0
-            for piece, (address, length) in reversed(list(zip(pieces, spans, strict=True))):
+            for buffer, (address, length) in reversed(list(zip(buffers, spans, strict=True))):
                 entry = self.q.desc[number := self.spare.popleft()]
                 entry.addr, entry.len, entry.flags, entry.next = address, length, flags, head
-                self.owner[number], head, flags = piece, number, 1
+                self.owner[number], head, flags = buffer, number, 1
         self.q.avail_ring[self.offered % self.q.size].id = head
         self.offered += 1
         return True
 
-    def kick(self) -> None:
+    def publish(self) -> None:
         old, new = self.announced, self.offered
         if old == new:
             return

@@ -7,15 +7,15 @@
 // solution:
 /* What was lent to the card with one frame. The caller's array is gone by the time it comes back. */
 struct frame {
-    struct packet *pieces[MAX_PIECES];
+    struct niclab_packet *pieces[MAX_PIECES];
     uint16_t descriptors[MAX_PIECES];
     size_t piece_count, descriptor_count;
 };
 
 // end solution
 struct transmitter {
-    struct queue *queue;
-    struct pool *pool;
+    struct virtqueue *queue;
+    struct niclab_pool *pool;
     struct memory tables; /* for step 7: a table of MAX_PIECES descriptors for each one of the queue */
     uint16_t next_avail;
     uint16_t last_used;
@@ -27,7 +27,7 @@ struct transmitter {
     // end solution
 };
 
-struct transmitter *transmitter_new(struct queue *queue, struct pool *pool, struct memory tables) {
+struct transmitter *transmitter_new(struct virtqueue *queue, struct niclab_pool *pool, struct memory tables) {
     struct transmitter *tx = calloc(1, sizeof *tx);
     if (tx == NULL) {
         abort();
@@ -45,24 +45,24 @@ struct transmitter *transmitter_new(struct queue *queue, struct pool *pool, stru
 }
 
 // solution:
-static void describe(const struct frame *frame, volatile struct virtq_desc *table, const uint16_t *numbers) {
+static void describe(const struct frame *frame, volatile struct descriptor *table, const uint16_t *numbers) {
     memset(frame->pieces[0]->data - HEADER_SIZE, 0, HEADER_SIZE);
     for (size_t i = 0; i < frame->piece_count; i++) {
         uint32_t header = i == 0 ? HEADER_SIZE : 0; /* one for the frame, not one for each piece */
-        volatile struct virtq_desc *descriptor = &table[numbers[i]];
-        descriptor->addr = frame->pieces[i]->address - header;
+        volatile struct descriptor *descriptor = &table[numbers[i]];
+        descriptor->addr = frame->pieces[i]->device_address - header;
         descriptor->len = frame->pieces[i]->length + header;
         descriptor->flags = 0;
         if (i + 1 < frame->piece_count) {
-            descriptor->flags = DESC_NEXT;
+            descriptor->flags = DESCRIPTOR_NEXT;
             descriptor->next = numbers[i + 1];
         }
     }
 }
 
-static void offer(struct transmitter *tx, struct packet *const *pieces, size_t count, bool indirect) {
+static void offer(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count, bool indirect) {
     static const uint16_t in_order[MAX_PIECES] = {0, 1, 2, 3, 4, 5, 6, 7};
-    struct queue *queue = tx->queue;
+    struct virtqueue *queue = tx->queue;
     uint16_t head = tx->free[tx->free_count - 1];
     struct frame *frame = &tx->in_flight[head];
     frame->piece_count = count;
@@ -74,11 +74,11 @@ static void offer(struct transmitter *tx, struct packet *const *pieces, size_t c
         frame->descriptors[i] = tx->free[--tx->free_count];
     }
     if (indirect) { /* 2.7.5.3: the chain lies in a table of its own, and one descriptor points to that */
-        size_t offset = sizeof(struct virtq_desc) * MAX_PIECES * head;
-        describe(frame, (struct virtq_desc *)(tx->tables.start + offset), in_order);
+        size_t offset = sizeof(struct descriptor) * MAX_PIECES * head;
+        describe(frame, (struct descriptor *)(tx->tables.start + offset), in_order);
         queue->desc[head].addr = tx->tables.device_address + offset;
-        queue->desc[head].len = (uint32_t)(sizeof(struct virtq_desc) * count);
-        queue->desc[head].flags = DESC_INDIRECT;
+        queue->desc[head].len = (uint32_t)(sizeof(struct descriptor) * count);
+        queue->desc[head].flags = DESCRIPTOR_INDIRECT;
     } else {
         describe(frame, queue->desc, frame->descriptors);
     }
@@ -87,7 +87,7 @@ static void offer(struct transmitter *tx, struct packet *const *pieces, size_t c
 }
 
 static void publish(struct transmitter *tx) {
-    struct queue *queue = tx->queue;
+    struct virtqueue *queue = tx->queue;
     uint16_t old = queue->avail->idx;
     write_barrier();
     queue->avail->idx = tx->next_avail;
@@ -95,15 +95,15 @@ static void publish(struct transmitter *tx) {
     /* 2.7.10: is avail_event among the indices just filled? The casts undo C's promotion to int. */
     bool reached = (uint16_t)(*queue->avail_event - old) < (uint16_t)(tx->next_avail - old);
     if (queue->features & FEATURE_EVENT_IDX ? reached : !(queue->used->flags & USED_NO_NOTIFY)) {
-        queue_notify(queue);
+        virtqueue_notify(queue);
     }
 }
 
 // end solution
 /* Reclaim, then queue the first packets, as many as fit, and return how many. */
-size_t tx_batch(struct transmitter *tx, struct packet *const *packets, size_t count) {
+size_t tx_batch(struct transmitter *tx, struct niclab_packet *const *packets, size_t count) {
     // solution: steps 1 and 2: describe each packet, publish, and ring the doorbell
-    reclaim(tx);
+    reclaim_sent(tx);
     size_t queued = 0;
     for (; queued < count && tx->free_count > 0; queued++) {
         offer(tx, &packets[queued], 1, false);
@@ -115,8 +115,8 @@ size_t tx_batch(struct transmitter *tx, struct packet *const *packets, size_t co
     // end solution
 }
 
-/* Free the packets that the card has sent, and return how many frames that was. */
-size_t reclaim(struct transmitter *tx) {
+/* Free the packets that the card has sent, and return how many frames it still has. */
+size_t reclaim_sent(struct transmitter *tx) {
     // solution:
     uint16_t count = (uint16_t)(tx->queue->used->idx - tx->last_used);
     read_barrier();
@@ -126,19 +126,19 @@ size_t reclaim(struct transmitter *tx) {
             tx->free[tx->free_count++] = frame->descriptors[i];
         }
         for (size_t i = 0; i < frame->piece_count; i++) {
-            pool_free(tx->pool, frame->pieces[i]);
+            niclab_packet_free(frame->pieces[i]);
         }
         tx->last_used++;
     }
-    return count;
+    return (uint16_t)(tx->next_avail - tx->last_used);
     // starter: return 0; /* Step 3. Until then nothing comes back, which steps 1 and 2 can live with. */
     // end solution
 }
 
 /* Reclaim, then queue one frame that is these packets joined. False, with nothing queued, if no room. */
-bool tx_chain(struct transmitter *tx, struct packet *const *pieces, size_t count) {
+bool tx_chain(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count) {
     // solution: step 5: one descriptor for each piece, linked into a chain
-    reclaim(tx);
+    reclaim_sent(tx);
     bool indirect = tx->queue->features & FEATURE_INDIRECT_DESC;
     if (tx->free_count < (indirect ? 1 : count)) {
         return false;

@@ -39,7 +39,7 @@ class Transmitter:
     def tx_batch(self, packets: list[Packet]) -> int:
         """Reclaim, then queue the first packets, as many as fit, and return how many."""
         # solution: steps 1 and 2: describe each packet, publish, and ring the doorbell
-        self.reclaim()
+        self.reclaim_sent()
         count = min(len(packets), len(self.free))
         for packet in packets[:count]:
             self._offer([packet])
@@ -48,8 +48,8 @@ class Transmitter:
         return count
         # end solution
 
-    def reclaim(self) -> int:
-        """Free the packets that the card has sent, and return how many frames that was."""
+    def reclaim_sent(self) -> int:
+        """Free the packets that the card has sent, and return how many frames it still has."""
         # solution:
         count = (self.queue.used.idx - self.last_used) & 0xFFFF
         read_barrier()
@@ -58,16 +58,16 @@ class Transmitter:
             descriptors, packets = self.in_flight.pop(head)
             self.free += descriptors
             for packet in packets:
-                self.pool.free(packet)
+                packet.free()
             self.last_used = (self.last_used + 1) & 0xFFFF
-        return count
+        return len(self.in_flight)
         # starter: return 0  # Step 3. Until then nothing comes back, which steps 1 and 2 can live with.
         # end solution
 
     def tx_chain(self, pieces: list[Packet]) -> bool:
         """Reclaim, then queue these packets as one frame. If there is no room, return False."""
         # solution: step 5: one descriptor for each piece, linked into a chain
-        self.reclaim()
+        self.reclaim_sent()
         indirect = bool(self.queue.features & Feature.INDIRECT_DESC)
         if len(self.free) < (1 if indirect else len(pieces)):
             return False
@@ -93,12 +93,12 @@ class Transmitter:
         self.in_flight[head] = taken, pieces
 
     def _describe(self, pieces: list[Packet], table: list[Descriptor], numbers: list[int]) -> None:
-        pieces[0].write(-HEADER_SIZE, bytes(HEADER_SIZE))
+        pieces[0].clear_headroom(HEADER_SIZE)
         for position, piece in enumerate(pieces):
             header = HEADER_SIZE if position == 0 else 0  # one header for the frame, not one for each piece
             descriptor = table[numbers[position]]
-            descriptor.addr = piece.address - header
-            descriptor.len = piece.length + header
+            descriptor.addr = piece.device_address - header
+            descriptor.len = len(piece) + header
             descriptor.flags = 0
             if position + 1 < len(pieces):
                 descriptor.flags = DescriptorFlags.NEXT

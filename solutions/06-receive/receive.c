@@ -5,8 +5,8 @@
 #include <string.h>
 
 struct receiver {
-    struct queue *queue;
-    struct pool *pool;
+    struct virtqueue *queue;
+    struct niclab_pool *pool;
     size_t threshold; /* for step 5 */
     uint32_t span;    /* the bytes that one descriptor covers: FULL_SPAN until step 6 */
     uint16_t next_avail;
@@ -14,7 +14,7 @@ struct receiver {
     uint16_t free[MAX_QUEUE_SIZE]; /* the descriptors that the card does not have */
     size_t free_count;
     // solution:
-    struct packet *posted[MAX_QUEUE_SIZE]; /* by descriptor */
+    struct niclab_packet *posted[MAX_QUEUE_SIZE]; /* by descriptor */
     uint16_t next[MAX_QUEUE_SIZE];         /* our own copy of the links, where the card cannot write */
     bool mergeable;
     size_t chain_length;
@@ -23,7 +23,7 @@ struct receiver {
 };
 
 /* The card has no buffers until the first refill(). */
-struct receiver *receiver_new(struct queue *queue, struct pool *pool, size_t threshold, uint32_t span) {
+struct receiver *receiver_new(struct virtqueue *queue, struct niclab_pool *pool, size_t threshold, uint32_t span) {
     struct receiver *rx = calloc(1, sizeof *rx);
     if (rx == NULL) {
         abort();
@@ -52,22 +52,23 @@ uint16_t rx_position(const struct receiver *rx) { return rx->last_used; }
 // solution:
 /* The packets that one frame lies in, and how many bytes the card says it wrote to them. */
 struct frame {
-    struct packet *pieces[MAX_QUEUE_SIZE];
+    struct niclab_packet *pieces[MAX_QUEUE_SIZE];
     size_t count;
     uint64_t written;
 };
 
 /* The chain is built from its end, so that each descriptor's successor is known. */
 static void offer(struct receiver *rx) {
-    struct queue *queue = rx->queue;
+    struct virtqueue *queue = rx->queue;
     uint16_t head = 0;
     for (size_t i = 0; i < rx->chain_length; i++) {
         uint16_t number = rx->free[--rx->free_count];
-        rx->posted[number] = pool_alloc(rx->pool);
+        rx->posted[number] = pool_take(rx->pool);
         rx->next[number] = head;
-        queue->desc[number].addr = rx->posted[number]->address - HEADER_SIZE; /* the frame lands at data[0] */
+        /* The header lands in the headroom, and the frame at data[0]. */
+        queue->desc[number].addr = rx->posted[number]->device_address - HEADER_SIZE;
         queue->desc[number].len = rx->span;
-        queue->desc[number].flags = i == 0 ? DESC_WRITE : DESC_WRITE | DESC_NEXT;
+        queue->desc[number].flags = i == 0 ? DESCRIPTOR_WRITE : DESCRIPTOR_WRITE | DESCRIPTOR_NEXT;
         queue->desc[number].next = head;
         head = number;
     }
@@ -76,7 +77,7 @@ static void offer(struct receiver *rx) {
 }
 
 static void take_buffer(struct receiver *rx, struct frame *frame) {
-    const volatile struct virtq_used_elem *element = &rx->queue->used->ring[rx->last_used % rx->queue->size];
+    const volatile struct used_element *element = &rx->queue->used->ring[rx->last_used % rx->queue->size];
     uint32_t number = element->id;
     size_t left = rx->chain_length;
     do {
@@ -106,8 +107,8 @@ static void take_frame(struct receiver *rx, struct frame *frame, uint16_t end) {
 }
 
 /* Gather a frame in its first packet and free the others. Never trust a length that a card wrote. */
-static struct packet *join(struct receiver *rx, const struct frame *frame) {
-    struct packet *first = frame->pieces[0];
+static struct niclab_packet *join(struct receiver *rx, const struct frame *frame) {
+    struct niclab_packet *first = frame->pieces[0];
     uint64_t written = frame->written;
     bool possible = written > HEADER_SIZE && written <= FULL_SPAN && written <= rx->span * frame->count;
     for (size_t i = 1; i < frame->count; i++) {
@@ -116,25 +117,25 @@ static struct packet *join(struct receiver *rx, const struct frame *frame) {
             size_t share = written - start < rx->span ? written - start : rx->span;
             memcpy(first->data - HEADER_SIZE + start, frame->pieces[i]->data - HEADER_SIZE, share);
         }
-        pool_free(rx->pool, frame->pieces[i]);
+        pool_put(rx->pool, frame->pieces[i]);
     }
     if (!possible) {
-        pool_free(rx->pool, first);
+        pool_put(rx->pool, first);
         return NULL;
     }
-    first->length = (uint32_t)(written - HEADER_SIZE);
+    pool_hand_to_program(first, (uint32_t)(written - HEADER_SIZE));
     return first;
 }
 
 // end solution
 /* Give the card empty buffers, and return how many. */
 size_t refill(struct receiver *rx) {
-    // solution: step 1: give each free descriptor an empty packet, publish, and ring
+    // solution: step 1: give each free descriptor a buffer, publish, and notify the card
     if (rx->free_count < rx->threshold) {
         return 0;
     }
     /* If the pool is short, so is the ring, until a later call finds packets again. */
-    size_t available = pool_available(rx->pool);
+    size_t available = rx->pool->available;
     size_t count = (available < rx->free_count ? available : rx->free_count) / rx->chain_length;
     for (size_t i = 0; i < count; i++) {
         offer(rx);
@@ -144,7 +145,7 @@ size_t refill(struct receiver *rx) {
         rx->queue->avail->idx = rx->next_avail;
         full_barrier(); /* 2.7.13.4: the load of the flag must not overtake that store */
         if (!(rx->queue->used->flags & USED_NO_NOTIFY)) {
-            queue_notify(rx->queue);
+            virtqueue_notify(rx->queue);
         }
     }
     return count;
@@ -152,15 +153,15 @@ size_t refill(struct receiver *rx) {
 }
 
 /* Put up to `limit` packets that have arrived into `packets`, refill, and return how many. Never wait. */
-size_t rx_batch(struct receiver *rx, struct packet **packets, size_t limit) {
-    // solution: step 2: take the used packets, set their lengths, and refill
+size_t rx_batch(struct receiver *rx, struct niclab_packet **packets, size_t limit) {
+    // solution: step 2: take the used buffers, set their lengths, and refill
     size_t count = 0;
     uint16_t end = rx->queue->used->idx;
     read_barrier();
     while (count < limit && rx->last_used != end) {
         struct frame frame;
         take_frame(rx, &frame, end);
-        struct packet *packet = join(rx, &frame);
+        struct niclab_packet *packet = join(rx, &frame);
         if (packet != NULL) {
             packets[count++] = packet;
         }

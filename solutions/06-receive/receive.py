@@ -1,8 +1,10 @@
 """Lab 6: receive. README.md has the task; `niclab grade 06-receive` grades this file."""
 
 from niclab.labkit import (
-    CAPACITY,
     HEADER_SIZE,
+    HEADROOM,
+    MAX_FRAME,
+    Buffer,
     DescriptorFlags,
     Feature,
     Packet,
@@ -14,7 +16,7 @@ from niclab.labkit import (
     write_barrier,
 )
 
-FULL_SPAN = HEADER_SIZE + CAPACITY  # the header, and the longest frame that a packet holds
+FULL_SPAN = HEADER_SIZE + MAX_FRAME  # the header, and the longest frame that a buffer holds
 
 
 class Receiver:
@@ -30,7 +32,7 @@ class Receiver:
         self.last_used = queue.used.idx
         self.free = list(range(queue.size))  # the descriptors that the card does not have
         # solution:
-        self.posted: dict[int, tuple[list[int], list[Packet]]] = {}  # by the first descriptor
+        self.posted: dict[int, tuple[list[int], list[Buffer]]] = {}  # by the first descriptor
         self.mergeable = queue.features & Feature.MRG_RXBUF
         # 5.1.6.3: unless the card may merge buffers, each one must have room for the longest frame.
         self.chain_length = 1 if self.mergeable else (FULL_SPAN + span - 1) // span
@@ -43,13 +45,13 @@ class Receiver:
 
     def refill(self) -> int:
         """Give the card empty buffers, and return how many."""
-        # solution: step 1: give each free descriptor an empty packet, publish, and ring
+        # solution: step 1: give each free descriptor a buffer, publish, and notify the card
         if len(self.free) < self.threshold:
             return 0
-        # If the pool is short, so is the ring, until a later call finds packets again.
-        count = min(len(self.free), self.pool.available()) // self.chain_length
+        # If the pool is short, so is the ring, until a later call finds buffers again.
+        count = min(len(self.free), self.pool.available) // self.chain_length
         for _ in range(count):
-            self._offer([packet for _ in range(self.chain_length) if (packet := self.pool.alloc())])
+            self._offer([buffer for _ in range(self.chain_length) if (buffer := self.pool.take())])
         if count:
             write_barrier()
             self.queue.avail.idx = self.next_avail
@@ -61,7 +63,7 @@ class Receiver:
 
     def rx_batch(self, limit: int) -> list[Packet]:
         """Return up to `limit` packets that have arrived, without waiting, and refill."""
-        # solution: step 2: take the used packets, set their lengths, and refill
+        # solution: step 2: take the used buffers, make packets of them, and refill
         packets: list[Packet] = []
         end = self.queue.used.idx
         read_barrier()
@@ -73,7 +75,7 @@ class Receiver:
         # end solution
 
     # solution:
-    def _offer(self, pieces: list[Packet]) -> None:
+    def _offer(self, pieces: list[Buffer]) -> None:
         queue = self.queue
         chain = [self.free.pop() for _ in pieces]
         for position, piece in enumerate(pieces):
@@ -88,18 +90,18 @@ class Receiver:
         self.next_avail = (self.next_avail + 1) & 0xFFFF
         self.posted[chain[0]] = chain, pieces
 
-    def _take_buffer(self) -> tuple[list[Packet], int]:
+    def _take_buffer(self) -> tuple[list[Buffer], int]:
         element = self.queue.used_ring[self.last_used % self.queue.size]
         chain, pieces = self.posted.pop(element.id)
         self.free += chain
         self.last_used = (self.last_used + 1) & 0xFFFF
         return pieces, element.len
 
-    def _take_frame(self, end: int) -> tuple[list[Packet], int]:
-        """The packets that the next frame lies in, and how many bytes the card says it wrote to them."""
+    def _take_frame(self, end: int) -> tuple[list[Buffer], int]:
+        """The buffers that the next frame lies in, and how many bytes the card says it wrote to them."""
         pieces, written = self._take_buffer()
         if self.mergeable:  # 5.1.6.4: the header ends in num_buffers, and the others follow in the used ring
-            others = int.from_bytes(pieces[0].read(-2, 2), "little") - 1
+            others = int.from_bytes(pieces[0].headroom.read_bytes(HEADROOM - 2, 2), "little") - 1
             if not 0 <= others <= (end - self.last_used) & 0xFFFF:
                 return pieces, 0
             for _ in range(others):
@@ -108,19 +110,20 @@ class Receiver:
                 written += length
         return pieces, written
 
-    def _join(self, pieces: list[Packet], written: int) -> Packet | None:
-        """Gather a frame in its first packet and free the others. Never trust a length that a card wrote."""
+    def _join(self, pieces: list[Buffer], written: int) -> Packet | None:
+        """Gather a frame in its first buffer and free the others. Never trust a length that a card wrote."""
         first, *others = pieces
         possible = HEADER_SIZE < written <= min(FULL_SPAN, self.span * len(pieces))
         for position, piece in enumerate(others, 1):
             start = position * self.span
             if possible and start < written:  # it has no header, so its share begins in the headroom
-                first.write(start - HEADER_SIZE, piece.read(-HEADER_SIZE, min(self.span, written - start)))
-            self.pool.free(piece)
+                share = piece.headroom.read_bytes(HEADROOM - HEADER_SIZE, HEADER_SIZE)
+                share += piece.frame.read_bytes(0, self.span - HEADER_SIZE)
+                first.frame.write_bytes(start - HEADER_SIZE, share[: written - start])
+            self.pool.put(piece)
         if not possible:
-            self.pool.free(first)
+            self.pool.put(first)
             return None
-        first.length = written - HEADER_SIZE
-        return first
+        return Packet(first, written - HEADER_SIZE)
 
     # end solution

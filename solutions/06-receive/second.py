@@ -3,15 +3,15 @@ wrap in Python, a dropped frame counts against the limit, and a chain is given u
 
 from collections import deque
 
-from niclab.labkit import Feature, Packet, Pool, Queue, full_barrier
+from niclab.labkit import Buffer, Feature, Packet, Pool, Queue, full_barrier
 
 
 class Receiver:
-    def __init__(self, queue: Queue, pool: Pool, threshold: int = 1, span: int = 1996) -> None:
+    def __init__(self, queue: Queue, pool: Pool, threshold: int = 1, span: int = 2060) -> None:
         self.q, self.pool, self.threshold, self.span = queue, pool, threshold, span
         self.spare = deque(range(queue.size))
         self.offered = self.done = queue.avail.idx
-        self.owner: dict[int, Packet] = {}
+        self.owner: dict[int, Buffer] = {}
         self.merging = bool(queue.features & Feature.MRG_RXBUF)
 
     def rx_position(self) -> int:
@@ -31,32 +31,35 @@ class Receiver:
         return self.offered - before
 
     def add(self) -> bool:
-        packets: list[Packet] = []
-        for _ in range(0, 1 if self.merging else 1996, self.span):
-            packet = self.pool.alloc() if len(packets) < len(self.spare) else None
-            if packet is None:
-                for each in packets:
-                    self.pool.free(each)
+        buffers: list[Buffer] = []
+        for _ in range(0, 1 if self.merging else 2060, self.span):
+            buffer = self.pool.take() if len(buffers) < len(self.spare) else None
+            if buffer is None:
+                for each in buffers:
+                    self.pool.put(each)
                 return False
-            packets.append(packet)
+            buffers.append(buffer)
         head, flags = 0, 2
-        for packet in packets:
+        for buffer in buffers:
             entry = self.q.desc[number := self.spare.popleft()]
-            entry.addr, entry.len, entry.flags, entry.next = packet.address - 12, self.span, flags, head
-            self.owner[number], head, flags = packet, number, 3
+            entry.addr, entry.len, entry.flags, entry.next = buffer.address - 12, self.span, flags, head
+            self.owner[number], head, flags = buffer, number, 3
         self.q.avail_ring[self.offered % self.q.size].id = head
         return True
+
+    def contents(self, buffer: Buffer) -> bytes:
+        return buffer.headroom.read_bytes(offset=52, length=12) + buffer.frame.read_bytes(0, self.span - 12)
 
     def waiting(self) -> int:
         return (self.q.used.idx - self.done) % 65536
 
-    def pop(self, packets: list[Packet]) -> int:
+    def pop(self, buffers: list[Buffer]) -> int:
         full_barrier()
         element = self.q.used_ring[self.done % self.q.size]
         self.done += 1
         number = element.id
         while True:
-            packets.append(self.owner.pop(number))
+            buffers.append(self.owner.pop(number))
             self.spare.append(number)
             if not self.q.desc[number].flags & 1:
                 return element.len
@@ -67,17 +70,16 @@ class Receiver:
         for _ in range(limit):
             if not self.waiting():
                 break
-            packets: list[Packet] = []
-            total = self.pop(packets)
-            low, high = packets[0].read(-2, 2) if self.merging else (1, 0)
+            buffers: list[Buffer] = []
+            total = self.pop(buffers)
+            low, high = buffers[0].headroom.read_bytes(62, 2) if self.merging else (1, 0)
             if 1 <= low + 256 * high <= self.waiting() + 1:
-                total += sum(self.pop(packets) for _ in range(low + 256 * high - 1))
-                data = b"".join(packet.read(-12, self.span) for packet in packets)[:1996]
+                total += sum(self.pop(buffers) for _ in range(low + 256 * high - 1))
+                data = b"".join(self.contents(buffer) for buffer in buffers)[:2060]
                 if 12 < total <= len(data):
-                    result.append(kept := packets.pop())
-                    kept.write(0, data[12:total])
-                    kept.length = total - 12
-            for packet in packets:
-                self.pool.free(packet)
+                    result.append(kept := Packet(buffer=buffers.pop(), length=total - 12))
+                    kept[:] = data[12:total]
+            for buffer in buffers:
+                self.pool.put(buffer)
         self.refill()
         return result

@@ -8,8 +8,8 @@ enum { MAX_HELD = MAX_BACKLOG + MAX_BATCH };
 
 /* One direction of the forwarder. */
 struct lane {
-    struct port *source, *destination;
-    struct packet *held[MAX_HELD]; /* received, and not yet taken by the destination; oldest first */
+    struct niclab_nic *source, *destination;
+    struct niclab_packet *held[MAX_HELD]; /* received, and not yet taken by the destination; oldest first */
     size_t count;
     // solution:
     uint64_t due[MAX_HELD]; /* for each of them, the round in which it has waited long enough */
@@ -19,7 +19,7 @@ struct lane {
 
 struct forwarder {
     struct lane lanes[2];
-    struct pool *pool;
+    struct niclab_pool *pool;
     struct settings settings;
     size_t drops;
     // solution:
@@ -27,7 +27,7 @@ struct forwarder {
     // end solution
 };
 
-struct forwarder *forwarder_new(struct port *left, struct port *right, struct pool *pool,
+struct forwarder *forwarder_new(struct niclab_nic *left, struct niclab_nic *right, struct niclab_pool *pool,
                                 struct settings settings) {
     struct forwarder *forwarder = calloc(1, sizeof *forwarder);
     if (forwarder == NULL) {
@@ -59,7 +59,7 @@ static void take_in(const struct forwarder *forwarder, struct lane *lane) {
     /* Without a backlog we take in only what we can keep. Then the source's ring fills, and that
      * holds back whoever sends to us. */
     size_t limit = settings->backlog ? settings->batch : settings->batch - lane->count;
-    size_t arrived = port_rx_batch(lane->source, &lane->held[lane->count], limit);
+    int arrived = niclab_rx_batch(lane->source, &lane->held[lane->count], (int)limit);
     for (; arrived > 0; arrived--) {
         lane->due[lane->count++] = forwarder->round + settings->patience;
     }
@@ -68,8 +68,9 @@ static void take_in(const struct forwarder *forwarder, struct lane *lane) {
 static size_t send_out(const struct forwarder *forwarder, struct lane *lane, size_t budget) {
     size_t ready = smaller(lane->count, forwarder->settings.batch);
     bool worth_a_doorbell = ready == forwarder->settings.batch || lane->due[0] <= forwarder->round;
-    /* Even with nothing to send: only this call brings the buffers of sent frames back to the pool. */
-    size_t taken = port_tx_batch(lane->destination, lane->held, worth_a_doorbell ? smaller(ready, budget) : 0);
+    size_t offered = worth_a_doorbell ? smaller(ready, budget) : 0;
+    /* Even with nothing to send: this call also brings the buffers of sent frames back to the pool. */
+    size_t taken = (size_t)niclab_tx_batch(lane->destination, lane->held, (int)offered);
     forget_oldest(lane, taken);
     return taken;
 }
@@ -79,7 +80,7 @@ static void trim(struct forwarder *forwarder, struct lane *lane) {
     size_t backlog = forwarder->settings.backlog;
     size_t excess = backlog ? lane->count - smaller(lane->count, backlog) : 0;
     for (size_t i = 0; i < excess; i++) {
-        pool_free(forwarder->pool, lane->held[i]);
+        niclab_packet_free(lane->held[i]);
     }
     forget_oldest(lane, excess);
     forwarder->drops += excess;

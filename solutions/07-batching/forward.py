@@ -70,7 +70,7 @@ class Forwarder:
     def _trim(self, lane: Lane) -> None:
         # The oldest go: they are the least use by now, and their sender learns of the jam soonest.
         while self.backlog and len(lane.held) > self.backlog:
-            self.pool.free(lane.held.pop(0))
+            lane.held.pop(0).free()
             lane.due.pop(0)
             self.drops += 1
 

@@ -36,6 +36,6 @@ class Forwarder:
                     self.totals[side] += 1
                     budget -= 1
             for _ in range(len(queue) - self.backlog if self.backlog else 0):
-                self.pool.free(queue.popleft()[0])
+                queue.popleft()[0].free()
                 self.lost += 1
         return sum(self.totals) - before

@@ -1,9 +1,10 @@
-"""Each bug mended in another way than in the reference."""
+"""Each bug fixed in another way than in the reference."""
 
 from collections import deque
 
 from niclab.labkit import (
     HEADER_SIZE,
+    Buffer,
     DescriptorFlags,
     Feature,
     Hardware,
@@ -41,29 +42,29 @@ class Ring:
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
         self.free = deque(reversed(range(queue.size)))
-        self.in_flight: dict[int, Packet] = {}  # by descriptor
+        self.in_flight: dict[int, Buffer] = {}  # by descriptor
 
-    def offer(self, packets: list[Packet], lengths: list[int], flags: int) -> None:
+    def offer(self, buffers: list[Buffer], lengths: list[int], flags: int) -> None:
         """Lend packets to the card (2.7.13). Each buffer starts with the header, in the headroom."""
         queue, index = self.queue, self.queue.avail.idx
-        for packet, length in zip(packets, lengths, strict=True):
+        for buffer, length in zip(buffers, lengths, strict=True):
             number = self.free.popleft()
-            queue.desc[number].addr = packet.address - HEADER_SIZE
+            queue.desc[number].addr = buffer.address - HEADER_SIZE
             queue.desc[number].len = HEADER_SIZE + length
             queue.desc[number].flags = flags
             queue.avail_ring[index % queue.size].id = number
-            self.in_flight[number] = packet
+            self.in_flight[number] = buffer
             index = (index + 1) & 0xFFFF
         write_barrier()
         queue.avail.idx = index
         full_barrier()
 
-    def kick(self) -> None:
+    def notify_if_wanted(self) -> None:
         """Ring the doorbell, unless the card is polling (2.7.13.4)."""
         if not self.queue.used.flags & UsedFlags.NO_NOTIFY:
             self.queue.notify()
 
-    def take_used(self, limit: int) -> list[tuple[Packet, int]]:
+    def take_used(self, limit: int) -> list[tuple[Buffer, int]]:
         """Take back up to `limit` packets, each with the number of bytes that the card wrote (2.7.14)."""
         queue = self.queue
         # Whatever was offered and is no longer in flight has been taken back.
@@ -92,7 +93,7 @@ class Driver:
         # 3.1.1: reset, announce ourselves, agree on features, set up the queues, go.
         self._write(DEVICE_STATUS, 0)
         wait_until(lambda: self._read(DEVICE_STATUS) == 0, "the reset")
-        config = hardware.config()
+        config = hardware.config
         config.write(COMMAND, 2, config.read(COMMAND, 2) | 1 << BUS_MASTER)
         self._add_status(Status.ACKNOWLEDGE)
         self._add_status(Status.DRIVER)
@@ -104,7 +105,7 @@ class Driver:
 
     def _find_structures(self) -> None:
         """Walk the capabilities, which say in which BAR each structure lies, and where (4.1.4)."""
-        config = self.hardware.config()
+        config = self.hardware.config
         self.structures = {}
         at = config.read(CAPABILITIES, 1)
         while at:
@@ -164,30 +165,31 @@ class Driver:
 
     def tx_batch(self, packets: list[Packet]) -> int:
         """Free what was sent, then queue the first packets, as many as fit, and return how many."""
-        for packet, _ in self.tx.take_used(self.tx.queue.size):
-            self.pool.free(packet)
+        for buffer, _ in self.tx.take_used(self.tx.queue.size):
+            self.pool.put(buffer)
         packets = packets[: len(self.tx.free)]
         for packet in packets:
-            packet.write(-HEADER_SIZE, bytes(HEADER_SIZE))
+            packet.clear_headroom(HEADER_SIZE)
         if packets:
-            self.tx.offer(packets, [packet.length for packet in packets], 0)
-            self.tx.kick()
+            buffers, lengths = zip(*map(self.pool.hand_to_card, packets), strict=True)
+            self.tx.offer(list(buffers), list(lengths), 0)
+            self.tx.notify_if_wanted()
         return len(packets)
 
     def rx_batch(self, limit: int) -> list[Packet]:
         """Return up to `limit` packets that have arrived, and give the card fresh buffers."""
         packets = []
-        for packet, written in self.rx.take_used(limit):
-            packet.length = written
+        for buffer, written in self.rx.take_used(limit):
+            packet = Packet(buffer, written)
             packets.append(packet)
         self._refill()
         return packets
 
     def _refill(self) -> int:
         """Offer a buffer for each free descriptor, while the pool lasts. Returns how many."""
-        packets: list[Packet] = []
-        while len(packets) < len(self.rx.free) and (packet := self.pool.alloc()):
-            packets.append(packet)
-        self.rx.offer(packets, [14 + MTU] * len(packets), DescriptorFlags.WRITE)
-        self.rx.kick()
-        return len(packets)
+        buffers: list[Buffer] = []
+        while len(buffers) < len(self.rx.free) and (buffer := self.pool.take()):
+            buffers.append(buffer)
+        self.rx.offer(buffers, [14 + MTU] * len(buffers), DescriptorFlags.WRITE)
+        self.rx.notify_if_wanted()
+        return len(buffers)

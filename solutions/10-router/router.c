@@ -35,7 +35,7 @@ void put32(uint8_t *at, uint32_t value) {
 }
 
 struct interface {
-    struct port *port;
+    struct niclab_nic *port;
     uint8_t mac[MAC_SIZE];
     uint32_t address;
     uint32_t broadcast; /* the last address of its subnet */
@@ -49,11 +49,11 @@ struct neighbour {
     /* For step 6: until it is known. */
     uint64_t asked_at;
     size_t requests, waiting_count;
-    struct packet *waiting[MAX_WAITING];
+    struct niclab_packet *waiting[MAX_WAITING];
 };
 
 struct router {
-    struct pool *pool;
+    struct niclab_pool *pool;
     struct interface interfaces[MAX_INTERFACES];
     struct route routes[MAX_ROUTES];
     size_t interface_count, route_count;
@@ -68,7 +68,7 @@ void *allocate(size_t size) {
     return block;
 }
 
-struct router *router_new(struct pool *pool) {
+struct router *router_new(struct niclab_pool *pool) {
     struct router *router = allocate(sizeof *router);
     router->pool = pool;
     return router;
@@ -80,7 +80,7 @@ void add_route(struct router *router, struct route route) {
 }
 
 /* Interfaces are numbered from 0. Each brings a route to its own subnet, of `length` bits. */
-void add_interface(struct router *router, struct port *port, const uint8_t *mac, uint32_t address,
+void add_interface(struct router *router, struct niclab_nic *port, const uint8_t *mac, uint32_t address,
                    unsigned length) {
     assert(router->interface_count < MAX_INTERFACES && length < 32);
     uint32_t hosts = UINT32_MAX >> length;
@@ -123,12 +123,12 @@ bool lookup(const struct router *router, uint32_t destination, struct hop *hop) 
 }
 
 // solution:
-static void transmit(struct router *router, size_t number, struct packet *packet, const uint8_t *mac) {
+static void transmit(struct router *router, size_t number, struct niclab_packet *packet, const uint8_t *mac) {
     const struct interface *interface = &router->interfaces[number];
     memcpy(packet->data + ETH_DESTINATION, mac, MAC_SIZE);
     memcpy(packet->data + ETH_SOURCE, interface->mac, MAC_SIZE);
-    if (port_tx_batch(interface->port, &packet, 1) == 0) {
-        pool_free(router->pool, packet);
+    if (niclab_tx_batch(interface->port, &packet, 1) == 0) {
+        niclab_packet_free(packet);
     }
 }
 
@@ -145,14 +145,14 @@ static struct neighbour *find_neighbour(struct router *router, struct hop hop, b
     return each;
 }
 
-static void send_datagram(struct router *router, struct hop hop, struct packet *packet) {
+static void send_datagram(struct router *router, struct hop hop, struct niclab_packet *packet) {
     struct neighbour *neighbour = find_neighbour(router, hop, true);
     if (neighbour->known) {
         transmit(router, hop.interface, packet, neighbour->mac);
         return;
     }
     if (neighbour->waiting_count == MAX_WAITING) {
-        pool_free(router->pool, neighbour->waiting[0]);
+        niclab_packet_free(neighbour->waiting[0]);
         neighbour->waiting_count--;
         for (size_t i = 0; i < neighbour->waiting_count; i++) {
             neighbour->waiting[i] = neighbour->waiting[i + 1];
@@ -162,7 +162,7 @@ static void send_datagram(struct router *router, struct hop hop, struct packet *
 }
 
 /* A request, or a reply if the neighbour's address is known. */
-static void send_arp(struct router *router, const struct neighbour *to, struct packet *packet) {
+static void send_arp(struct router *router, const struct neighbour *to, struct niclab_packet *packet) {
     const struct interface *own = &router->interfaces[to->hop.interface];
     uint8_t *arp = packet->data + ETH_SIZE;
     put16(packet->data + ETH_TYPE, TYPE_ARP);
@@ -177,7 +177,7 @@ static void send_arp(struct router *router, const struct neighbour *to, struct p
 }
 
 /* RFC 826. This and the next two return whether they took the packet. If not, the caller frees it. */
-static bool take_arp(struct router *router, size_t number, struct packet *packet) {
+static bool take_arp(struct router *router, size_t number, struct niclab_packet *packet) {
     const uint8_t *arp = packet->data + ETH_SIZE;
     if (packet->length < ETH_SIZE + ARP_SIZE || memcmp(arp, ARP_KIND, sizeof ARP_KIND) != 0) {
         return false;
@@ -208,7 +208,7 @@ static void set_checksum(uint8_t *data, size_t length, size_t at) {
 }
 
 /* Turns the packet into an ICMP error about itself, unless RFC 1812, 4.3.2.7 forbids one. */
-static bool take_for_error(struct router *router, struct packet *packet, uint8_t type) {
+static bool take_for_error(struct router *router, struct niclab_packet *packet, uint8_t type) {
     uint8_t *ip = packet->data + ETH_SIZE;
     size_t header = header_size(ip);
     size_t payload = get16(ip + IP_TOTAL) - header;
@@ -243,7 +243,7 @@ static bool is_martian(const uint8_t *address) {
     return address[0] == 0 || address[0] == 127 || address[0] >= 224;
 }
 
-static bool take_ipv4(struct router *router, struct packet *packet) {
+static bool take_ipv4(struct router *router, struct niclab_packet *packet) {
     uint8_t *ip = packet->data + ETH_SIZE;
     size_t header = header_size(ip);
     size_t total = get16(ip + IP_TOTAL);
@@ -274,7 +274,7 @@ static bool take_ipv4(struct router *router, struct packet *packet) {
     return true;
 }
 
-static bool take_frame(struct router *router, size_t number, struct packet *packet) {
+static bool take_frame(struct router *router, size_t number, struct niclab_packet *packet) {
     bool to_us = memcmp(packet->data, router->interfaces[number].mac, MAC_SIZE) == 0;
     bool to_all = memcmp(packet->data, BROADCAST, MAC_SIZE) == 0;
     uint16_t type = get16(packet->data + ETH_TYPE);
@@ -291,7 +291,7 @@ static void ask(struct router *router, uint64_t now) {
         bool due = !each->known && (each->requests == 0 || now - each->asked_at >= RETRY_MS);
         if (due && each->requests == MAX_REQUESTS) {
             for (size_t i = 0; i < each->waiting_count; i++) {
-                pool_free(router->pool, each->waiting[i]);
+                niclab_packet_free(each->waiting[i]);
             }
             *link = each->next;
             free(each);
@@ -300,7 +300,7 @@ static void ask(struct router *router, uint64_t now) {
         if (due) {
             each->asked_at = now;
             each->requests++;
-            struct packet *request = pool_alloc(router->pool);
+            struct niclab_packet *request = pool_take(router->pool);
             if (request != NULL) {
                 send_arp(router, each, request);
             }
@@ -314,11 +314,11 @@ static void ask(struct router *router, uint64_t now) {
 void process(struct router *router, uint64_t now) {
     // solution: step 3: receive on every interface, and answer ARP requests
     for (size_t number = 0; number < router->interface_count; number++) {
-        struct packet *packets[BATCH];
-        size_t count = port_rx_batch(router->interfaces[number].port, packets, BATCH);
+        struct niclab_packet *packets[BATCH];
+        size_t count = (size_t)niclab_rx_batch(router->interfaces[number].port, packets, BATCH);
         for (size_t i = 0; i < count; i++) {
             if (!take_frame(router, number, packets[i])) {
-                pool_free(router->pool, packets[i]);
+                niclab_packet_free(packets[i]);
             }
         }
     }

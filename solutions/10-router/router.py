@@ -125,25 +125,25 @@ class Router:
                 elif kind == TYPE_IPV4 and destination == interface.mac:  # never a broadcast (5.3.4)
                     self._ipv4(packet, data)
                 else:
-                    self.pool.free(packet)
+                    packet.free()
         self._ask(now)
         # end solution
 
     # solution:
     def _transmit(self, number: int, packet: Packet, destination: bytes) -> None:
         interface = self.interfaces[number]
-        packet.write(0, destination + interface.mac)
+        packet[:12] = destination + interface.mac
         if not interface.port.tx_batch([packet]):
-            self.pool.free(packet)
+            packet.free()
 
     def _fill(self, packet: Packet, kind: bytes, data: bytes) -> None:
-        packet.write(12, kind + data)
-        packet.length = ETHERNET_SIZE + len(data)
+        packet.resize(ETHERNET_SIZE + len(data))
+        packet[12:] = kind + data
 
     def _arp(self, number: int, packet: Packet, data: bytes) -> None:
         """RFC 826."""
         if len(data) < ARP.size or not data.startswith(ARP_KIND):
-            return self.pool.free(packet)
+            return packet.free()
         _, operation, mac, address, _, target = ARP.unpack_from(data)
         own, sender = self.interfaces[number], Hop(number, address)
         if target == own.address or sender in self.neighbours:
@@ -151,24 +151,25 @@ class Router:
             for waiting in self.questions.pop(sender, Question()).waiting:
                 self._transmit(number, waiting, mac)
         if target != own.address or operation != REQUEST:
-            return self.pool.free(packet)
+            return packet.free()
         self._fill(packet, TYPE_ARP, ARP.pack(ARP_KIND, REPLY, own.mac, own.address, mac, address))
         return self._transmit(number, packet, mac)
 
     def _ipv4(self, packet: Packet, data: bytes) -> None:
         if not (parts := split_datagram(data)):
-            return self.pool.free(packet)
+            return packet.free()
         header, payload = parts
         *_, ttl, _, _, source, destination = IPV4.unpack_from(header)
         local = any(destination in (each.address, each.broadcast) for each in self.interfaces)
         if local or is_martian(source) or is_martian(destination):
-            return self.pool.free(packet)
+            return packet.free()
         hop = self.lookup(destination)
         if hop and ttl > 1:  # tested before the decrement, or 0 would become 255
-            packet.write(ETHERNET_SIZE, with_checksum(header[:8] + bytes([ttl - 1]) + header[9:], 10))
+            header = with_checksum(header[:8] + bytes([ttl - 1]) + header[9:], 10)
+            packet[ETHERNET_SIZE : ETHERNET_SIZE + len(header)] = header
             return self._send(hop, packet)
         if not deserves_error(header, payload) or not (back := self.lookup(source)):
-            return self.pool.free(packet)
+            return packet.free()
         kind = TIME_EXCEEDED if hop else UNREACHABLE
         message = with_checksum(bytes([kind]) + bytes(7) + header + payload[:8], 2)
         own = self.interfaces[back.interface].address  # of the interface that it leaves by (4.3.2.4)
@@ -182,7 +183,7 @@ class Router:
         question = self.questions.setdefault(hop, Question())
         question.waiting.append(packet)
         if len(question.waiting) > MAX_WAITING:
-            self.pool.free(question.waiting.pop(0))
+            question.waiting.pop(0).free()
         return None
 
     def _ask(self, now: int) -> None:
@@ -191,10 +192,11 @@ class Router:
                 continue
             if question.requests == MAX_REQUESTS:
                 for packet in self.questions.pop(hop).waiting:
-                    self.pool.free(packet)
+                    packet.free()
                 continue
             question.asked_at, question.requests = now, question.requests + 1
-            if request := self.pool.alloc():
+            if self.pool.available:
+                request = self.pool.alloc(bytes(ETHERNET_SIZE))
                 own = self.interfaces[hop.interface]
                 message = ARP.pack(ARP_KIND, REQUEST, own.mac, own.address, b"", hop.address)
                 self._fill(request, TYPE_ARP, message)

@@ -47,28 +47,25 @@ class Router:
             elif now >= times[-1] + 1000:
                 del self.asked[hop]
                 for packet in self.parked.pop(hop):
-                    self.pool.free(packet)
+                    packet.free()
         for link, (port, mac, _) in enumerate(self.links):
             for packet in port.rx_batch(32):
                 frame = bytes(packet)
                 if frame[:6] in (mac, b"\xff" * 6) and frame[12:21] == ARP and len(frame) >= 42:
                     self.arp(link, frame)
                 if not (frame[:6] == mac and frame[12:14] == b"\x08\x00" and self.ipv4(packet, frame[14:])):
-                    self.pool.free(packet)
+                    packet.free()
         while self.outbox:
             link, packets = self.outbox.popitem()
             for packet in packets[self.links[link][0].tx_batch(packets) :]:
-                self.pool.free(packet)
+                packet.free()
 
     def make(self, contents: bytes) -> Packet | None:
-        if packet := self.pool.alloc():
-            packet.write(12, contents.ljust(48, b"\0"))
-            packet.length = max(60, 12 + len(contents))
-        return packet
+        return self.pool.alloc(bytes(12) + contents.ljust(48, b"\0")) if self.pool.available else None
 
     def post(self, link: int, to: bytes, packet: Packet | None) -> None:
         if packet:
-            packet.write(0, to + self.links[link][1])
+            packet[0:12] = to + self.links[link][1]
             self.outbox[link].append(packet)
 
     def post_arp(self, link: int, operation: bytes, mac: bytes, address: bytes) -> None:
@@ -96,7 +93,7 @@ class Router:
         if hop not in self.asked:
             self.ask(hop)
         (parked := self.parked.setdefault(hop, deque())).append(packet)
-        return self.pool.free(parked.popleft()) if len(parked) > 3 else None
+        return parked.popleft().free() if len(parked) > 3 else None
 
     def ipv4(self, packet: Packet, data: bytes) -> bool:
         if len(data) < 20 or not 0x45 <= data[0] <= 0x4F:
@@ -112,8 +109,9 @@ class Router:
             self.complain(11 if hop else 3, data[:total], size)
             return False
         updated = int.from_bytes(data[10:12]) + 0x100  # RFC 1141, which can give 0xffff for 0
-        packet.write(22, bytes([data[8] - 1, data[9]]) + (updated + (updated >> 16) & 0xFFFF).to_bytes(2))
-        packet.length = 14 + total
+        packet[22] -= 1
+        packet[24:26] = (updated + (updated >> 16) & 0xFFFF).to_bytes(2)
+        packet.resize(14 + total)
         self.deliver(hop, packet)
         return True
 

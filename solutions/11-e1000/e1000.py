@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from niclab.labkit import Hardware, Memory, Packet, Pool, read_barrier, write_barrier
+from niclab.labkit import Buffer, Hardware, Memory, Packet, Pool, read_barrier, write_barrier
 from pydriver.deadline import wait_until
 
 # solution:
@@ -32,7 +32,7 @@ class Ring:
     def __init__(self, hardware: Hardware, registers: int, size: int) -> None:
         self.bar, self.registers, self.size = hardware.bar(0), registers, size
         self.memory: Memory = hardware.alloc_dma(size * DESCRIPTOR_SIZE)
-        self.lent: deque[Packet] = deque()  # oldest first
+        self.lent: deque[Buffer] = deque()  # oldest first
         self.tail = 0
         self.bar.write(registers + BAL, 4, self.memory.device_address & 0xFFFF_FFFF)
         self.bar.write(registers + BAH, 4, self.memory.device_address >> 32)
@@ -45,21 +45,21 @@ class Ring:
         """One descriptor always stays unused, because head equal to tail means an empty ring."""
         return self.size - 1 - len(self.lent)
 
-    def lend(self, packet: Packet, length: int = 0, command: int = 0) -> None:
+    def lend(self, buffer: Buffer, length: int = 0, command: int = 0) -> None:
         at = self.tail * DESCRIPTOR_SIZE
-        self.memory.write(at + ADDRESS, 8, packet.address)
+        self.memory.write(at + ADDRESS, 8, buffer.address)
         self.memory.write(at + LENGTH, 2, length)
         self.memory.write(at + CMD, 1, command)
         self.memory.write(at + STATUS, 2, 0)  # or DD would still be set from the last time round
-        self.lent.append(packet)
+        self.lent.append(buffer)
         self.tail = (self.tail + 1) % self.size
 
     def publish(self) -> None:
         write_barrier()  # the tail is index and doorbell in one
         self.bar.write(self.registers + TAIL, 4, self.tail)
 
-    def take_back(self) -> tuple[Packet, int] | None:
-        """The oldest packet and the offset of its descriptor, if the card is done with it."""
+    def take_back(self) -> tuple[Buffer, int] | None:
+        """The oldest buffer and the offset of its descriptor, if the card is done with it."""
         at = (self.tail - len(self.lent)) % self.size * DESCRIPTOR_SIZE
         if not self.lent or not self.memory.read(at + STATUS, 1) & STATUS_DD:
             return None
@@ -90,7 +90,7 @@ class E1000:
         wait_until(lambda: not self.bar.read(CTRL, 4) & CTRL_RST, "the reset")
         self.bar.write(IMC, 4, 0xFFFF_FFFF)
         self.bar.write(CTRL, 4, self.bar.read(CTRL, 4) | CTRL_SLU)
-        config = self.hardware.config()
+        config = self.hardware.config
         config.write(COMMAND, 2, config.read(COMMAND, 2) | BUS_MASTER)
         # end solution
 
@@ -118,23 +118,22 @@ class E1000:
     def tx_batch(self, packets: list[Packet]) -> int:
         """Reclaim, then queue the first packets, as many as fit, and return how many."""
         # solution: step 2: describe each packet, and move the tail
-        self.reclaim()
+        self.reclaim_sent()
         count = min(len(packets), self.tx.room)
         for packet in packets[:count]:
-            self.tx.lend(packet, packet.length, CMD_EOP | CMD_IFCS | CMD_RS)
+            buffer, length = self.pool.hand_to_card(packet)
+            self.tx.lend(buffer, length, CMD_EOP | CMD_IFCS | CMD_RS)
         if count:
             self.tx.publish()
         return count
         # end solution
 
-    def reclaim(self) -> int:
-        """Free the packets that the card has sent, and return how many."""
+    def reclaim_sent(self) -> int:
+        """Free the packets that the card has sent, and return how many it still has."""
         # solution:
-        count = 0
         while done := self.tx.take_back():
-            self.pool.free(done[0])
-            count += 1
-        return count
+            self.pool.put(done[0])
+        return len(self.tx.lent)
         # starter: return 0  # Step 3.
         # end solution
 
@@ -164,12 +163,11 @@ class E1000:
         # solution: step 5: take the finished descriptors, and refill the ring
         packets: list[Packet] = []
         while len(packets) < limit and (done := self.rx.take_back()):
-            packet, at = done
+            buffer, at = done
             if self.rx.memory.read(at + ERRORS, 1):
-                self.pool.free(packet)
+                self.pool.put(buffer)
             else:
-                packet.length = self.rx.memory.read(at + LENGTH, 2)
-                packets.append(packet)
+                packets.append(Packet(buffer, self.rx.memory.read(at + LENGTH, 2)))
         self._refill()  # even if nothing came: the pool may have been empty last time
         return packets
         # end solution
@@ -177,8 +175,8 @@ class E1000:
     # solution:
     def _refill(self) -> None:
         before = self.rx.room
-        while self.rx.room and (packet := self.pool.alloc()):
-            self.rx.lend(packet)
+        while self.rx.room and (buffer := self.pool.take()):
+            self.rx.lend(buffer)
         if self.rx.room < before:
             self.rx.publish()
 

@@ -2,7 +2,7 @@
 
 import struct
 
-from niclab.labkit import Hardware, Packet, Pool, full_barrier
+from niclab.labkit import Buffer, Hardware, Packet, Pool, full_barrier
 
 
 class E1000:
@@ -13,11 +13,11 @@ class E1000:
         while self.bar.read(0, 4) >> 26 & 1:
             pass
         self.put({0xD8: 0xFFFF_FFFF, 0: 1 << 6})
-        hardware.config().write(4, 2, 0b111)
+        hardware.config.write(4, 2, 0b111)
         self.address = struct.pack("<3H", *map(self.eeprom, range(3)))
         self.queued = self.freed = self.received = self.counted = 0
         self.sending: dict[int, Packet] = {}
-        self.buffers = [self.arm(slot, pool.alloc()) for slot in range(size)]
+        self.buffers = [self.arm(slot, pool.take()) for slot in range(size)]
         for base, start in ((0x3800, 0), (0x2800, 16 * size)):
             high, low = divmod(self.memory.device_address + start, 1 << 32)
             self.put({base: low, base + 4: high, base + 8: 16 * size, base + 16: 0, base + 24: 0})
@@ -36,18 +36,18 @@ class E1000:
             pass
         return value >> 16
 
-    def arm(self, slot: int, packet: Packet) -> Packet:
-        self.memory.write_bytes(16 * (self.size + slot), struct.pack("<Q8x", packet.address))
-        return packet
+    def arm(self, slot: int, buffer: Buffer) -> Buffer:
+        self.memory.write_bytes(16 * (self.size + slot), struct.pack("<Q8x", buffer.address))
+        return buffer
 
     def mac(self) -> bytes:
         return self.address
 
     def tx_batch(self, packets: list[Packet]) -> int:
-        self.reclaim()
+        self.reclaim_sent()
         packets = packets[: self.size - 1 - len(self.sending)]
         for packet in packets:
-            descriptor = struct.pack("<QHxB4x", packet.address, packet.length, 0b1011)
+            descriptor = struct.pack("<QHxB4x", packet.device_address, len(packet), 0b1011)
             self.memory.write_bytes(16 * (self.queued % self.size), descriptor)
             self.sending[self.queued] = packet
             self.queued += 1
@@ -56,12 +56,11 @@ class E1000:
             self.put({0x3818: self.queued % self.size})
         return len(packets)
 
-    def reclaim(self) -> int:
-        before = self.freed
+    def reclaim_sent(self) -> int:
         while self.sending and self.memory.read(16 * (self.freed % self.size) + 12, 1) & 1:
-            self.pool.free(self.sending.pop(self.freed))
+            self.sending.pop(self.freed).free()
             self.freed += 1
-        return self.freed - before
+        return len(self.sending)
 
     def frames_sent(self) -> int:
         self.counted += self.bar.read(0x40D4, 4)
@@ -75,11 +74,11 @@ class E1000:
             if not self.memory.read(at + 12, 1) & 1:
                 break
             full_barrier()
-            packet = self.buffers[slot]
-            packet.length, errors = struct.unpack("<8xH3xB2x", self.memory.read_bytes(at, 16))
-            if (fresh := packet if errors else self.pool.alloc()) is None:
+            buffer = self.buffers[slot]
+            length, errors = struct.unpack("<8xH3xB2x", self.memory.read_bytes(at, 16))
+            if (fresh := buffer if errors else self.pool.take()) is None:
                 break
-            packets += [] if errors else [packet]
+            packets += [] if errors else [Packet(buffer, length)]
             self.buffers[slot] = self.arm(slot, fresh)
             self.received += 1
         if self.received > before:

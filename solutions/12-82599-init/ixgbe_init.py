@@ -52,7 +52,7 @@ class Adapter:
     """One port of an 82599."""
 
     def __init__(self, hardware: Hardware, regs: Registers) -> None:
-        self.config, self.bar, self.regs = hardware.config(), hardware.bar(0), regs
+        self.config, self.bar, self.regs = hardware.config, hardware.bar(0), regs
 
     def reset(self) -> None:
         """Stop the card, make it forget its last driver, and then let it reach memory."""

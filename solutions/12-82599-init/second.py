@@ -14,7 +14,7 @@ COUNTERS = 0x1030, 0x1034, 0x1038, 0x1430, 0x3FA0, 0x4000, 0x4080, 0x4090, 0x409
 
 class Adapter:
     def __init__(self, hardware: Hardware, regs: object) -> None:
-        self.config, self.bar = hardware.config(), hardware.bar(0)
+        self.config, self.bar = hardware.config, hardware.bar(0)
         self.stations: list[bytes] = []
 
     def get(self, offset: int) -> int:

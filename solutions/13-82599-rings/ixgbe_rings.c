@@ -9,18 +9,18 @@ struct transmitter {
     volatile struct tx_descriptor *desc;
     uint32_t size;
     struct tail *tdt;
-    struct pool *pool;
+    struct niclab_pool *pool;
     uint32_t tail;                 /* the next slot to fill */
     uint32_t clean;                /* the oldest slot that is lent to the card */
     const volatile uint32_t *head; /* for step 8; NULL otherwise */
     // solution:
-    struct packet *packets[MAX_RING_SIZE]; /* by slot */
+    struct niclab_packet *packets[MAX_RING_SIZE]; /* by slot */
     // starter: /* Add what else you need to remember. */
     // end solution
 };
 
 /* The ring is empty, with head and tail at 0. */
-struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct pool *pool) {
+struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct niclab_pool *pool) {
     struct transmitter *tx = calloc(1, sizeof *tx);
     if (tx == NULL) {
         abort();
@@ -36,14 +36,14 @@ struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct
 /* One slot stays unused: with the tail on the head, a full ring would look like an empty one. */
 static size_t room(const struct transmitter *tx) { return (tx->clean + tx->size - tx->tail - 1) % tx->size; }
 
-static void describe(struct transmitter *tx, struct packet *const *pieces, size_t count) {
+static void describe(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count) {
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++) {
         total += pieces[i]->length;
     }
-    uint64_t command = TX_DEXT | TX_DTYP_DATA | TX_IFCS | total << TX_PAYLEN_SHIFT;
+    uint64_t command = TX_DEXT | TX_DTYP(3) | TX_IFCS | total << TX_PAYLEN_SHIFT;
     for (size_t i = 0; i < count; i++) {
-        tx->desc[tx->tail].addr = pieces[i]->address;
+        tx->desc[tx->tail].addr = pieces[i]->device_address;
         tx->desc[tx->tail].command = command | pieces[i]->length | (i + 1 == count ? TX_EOP : 0);
         tx->packets[tx->tail] = pieces[i];
         tx->tail = (tx->tail + 1) % tx->size;
@@ -72,9 +72,9 @@ static uint32_t reported(const struct transmitter *tx) {
 
 // end solution
 /* Reclaim, then queue the first packets, as many as fit, and return how many. */
-size_t tx_batch(struct transmitter *tx, struct packet *const *packets, size_t count) {
+size_t tx_batch(struct transmitter *tx, struct niclab_packet *const *packets, size_t count) {
     // solution: steps 1 and 2: describe each packet, and move the tail
-    reclaim(tx);
+    reclaim_sent(tx);
     size_t queued = 0;
     for (; queued < count && room(tx) > 0; queued++) {
         describe(tx, &packets[queued], 1);
@@ -86,23 +86,23 @@ size_t tx_batch(struct transmitter *tx, struct packet *const *packets, size_t co
     // end solution
 }
 
-/* Free the packets that the card has reported as sent, and return how many packets that was. */
-size_t reclaim(struct transmitter *tx) {
+/* Free the packets that the card has reported as sent, and return how many packets it still has. */
+size_t reclaim_sent(struct transmitter *tx) {
     // solution:
-    size_t count = 0;
-    for (uint32_t end = reported(tx); tx->clean != end; count++) {
-        pool_free(tx->pool, tx->packets[tx->clean]);
+    uint32_t end = reported(tx);
+    while (tx->clean != end) {
+        niclab_packet_free(tx->packets[tx->clean]);
         tx->clean = (tx->clean + 1) % tx->size;
     }
-    return count;
+    return tx->size - 1 - room(tx);
     // starter: return 0; /* Step 3. Until then nothing comes back, which steps 1 and 2 can live with. */
     // end solution
 }
 
 /* Reclaim, then queue one frame that is these packets joined. False, with nothing queued, if no room. */
-bool tx_chain(struct transmitter *tx, struct packet *const *pieces, size_t count) {
+bool tx_chain(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count) {
     // solution: step 6: one descriptor for each piece
-    reclaim(tx);
+    reclaim_sent(tx);
     if (count > room(tx)) {
         return false;
     }
@@ -121,17 +121,17 @@ struct receiver {
     volatile struct rx_descriptor *desc;
     uint32_t size;
     struct tail *rdt;
-    struct pool *pool;
+    struct niclab_pool *pool;
     uint32_t tail;  /* the next slot to fill */
     uint32_t clean; /* the oldest slot that is lent to the card */
     // solution:
-    struct packet *packets[MAX_RING_SIZE]; /* write-back destroys the address, so only this knows it */
+    struct niclab_packet *packets[MAX_RING_SIZE]; /* write-back destroys the address, so only this knows it */
     // starter: /* Add what else you need to remember. */
     // end solution
 };
 
 /* The ring is empty, with head and tail at 0. */
-struct receiver *receiver_new(struct memory ring, struct tail *rdt, struct pool *pool) {
+struct receiver *receiver_new(struct memory ring, struct tail *rdt, struct niclab_pool *pool) {
     struct receiver *rx = calloc(1, sizeof *rx);
     if (rx == NULL) {
         abort();
@@ -148,11 +148,11 @@ void refill(struct receiver *rx) {
     // solution: step 4: describe empty buffers, and move the tail
     uint32_t before = rx->tail;
     while ((rx->tail + 1) % rx->size != rx->clean) {
-        struct packet *packet = pool_alloc(rx->pool);
+        struct niclab_packet *packet = pool_take(rx->pool);
         if (packet == NULL) {
             break;
         }
-        rx->desc[rx->tail].addr = packet->address;
+        rx->desc[rx->tail].addr = packet->device_address;
         rx->desc[rx->tail].status = 0; /* or the DD of the last lap would pass for a new frame */
         rx->packets[rx->tail] = packet;
         rx->tail = (rx->tail + 1) % rx->size;
@@ -166,7 +166,7 @@ void refill(struct receiver *rx) {
 
 // solution:
 /* The next sound frame's pieces. One whose end has not come yet stays in the ring. */
-static size_t next_frame(struct receiver *rx, struct packet **pieces) {
+static size_t next_frame(struct receiver *rx, struct niclab_packet **pieces) {
     size_t count = 0;
     /* A slot that is not lent may still hold the DD of the last lap. */
     for (uint32_t slot = rx->clean; slot != rx->tail; slot = (slot + 1) % rx->size) {
@@ -175,7 +175,7 @@ static size_t next_frame(struct receiver *rx, struct packet **pieces) {
             break;
         }
         pieces[count] = rx->packets[slot];
-        pieces[count++]->length = (uint16_t)(status >> RX_PKT_LEN_SHIFT);
+        pieces[count++]->length = RX_PKT_LEN(status);
         if (status & RX_EOP) { /* only this descriptor says whether the frame is sound */
             read_barrier();
             rx->clean = (slot + 1) % rx->size;
@@ -183,7 +183,7 @@ static size_t next_frame(struct receiver *rx, struct packet **pieces) {
                 return count;
             }
             while (count > 0) {
-                pool_free(rx->pool, pieces[--count]);
+                niclab_packet_free(pieces[--count]);
             }
         }
     }
@@ -192,7 +192,7 @@ static size_t next_frame(struct receiver *rx, struct packet **pieces) {
 
 // end solution
 /* Take up to `limit` frames that have arrived, refill, and return how many. Every frame fits one buffer. */
-size_t rx_batch(struct receiver *rx, struct packet **packets, size_t limit) {
+size_t rx_batch(struct receiver *rx, struct niclab_packet **packets, size_t limit) {
     // solution: step 4: take the descriptors that have DD, and refill
     size_t count = 0;
     while (count < limit && next_frame(rx, &packets[count]) > 0) {
@@ -204,7 +204,7 @@ size_t rx_batch(struct receiver *rx, struct packet **packets, size_t limit) {
 }
 
 /* Take the pieces of the next frame, refill, and return how many: 0 if it has not arrived whole. */
-size_t rx_chain(struct receiver *rx, struct packet **pieces) {
+size_t rx_chain(struct receiver *rx, struct niclab_packet **pieces) {
     // solution: step 7: gather descriptors up to EOP, and refill
     size_t count = next_frame(rx, pieces);
     refill(rx);

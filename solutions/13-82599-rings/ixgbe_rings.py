@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from niclab.labkit import Memory, Packet, Pool, read_barrier, write_barrier
+from niclab.labkit import Buffer, Memory, Packet, Pool, read_barrier, write_barrier
 from niclab.labkit.ixgbe import DESCRIPTOR_SIZE, RxDescriptor, RxStatus, Tail, TxCommand, TxDescriptor
 
 
@@ -25,7 +25,7 @@ class Transmitter:
     def tx_batch(self, packets: list[Packet]) -> int:
         """Reclaim, then queue the first packets, as many as fit, and return how many."""
         # solution: steps 1 and 2: describe each packet, and move the tail
-        self.reclaim()
+        self.reclaim_sent()
         count = min(len(packets), self._room())
         for packet in packets[:count]:
             self._describe([packet])
@@ -34,8 +34,8 @@ class Transmitter:
         return count
         # end solution
 
-    def reclaim(self) -> int:
-        """Free the packets that the card has reported as sent, and return how many packets that was."""
+    def reclaim_sent(self) -> int:
+        """Free the packets that the card has reported as sent, and return how many packets it still has."""
         # solution:
         if self.head is not None:
             end = self.head.read(0, 4)
@@ -46,16 +46,16 @@ class Transmitter:
                 end = self.reports.popleft() + 1
         count = (end - self.clean) % self.size
         for _ in range(count):
-            self.pool.free(self.lent.popleft())
+            self.lent.popleft().free()
         self.clean = end % self.size
-        return count
+        return len(self.lent)
         # starter: return 0  # Step 3. Until then nothing comes back, which steps 1 and 2 can live with.
         # end solution
 
     def tx_chain(self, pieces: list[Packet]) -> bool:
         """Reclaim, then queue these packets as one frame. If there is no room, return False."""
         # solution: step 6: one descriptor for each piece
-        self.reclaim()
+        self.reclaim_sent()
         if len(pieces) > self._room():
             return False
         self._describe(pieces)
@@ -74,11 +74,11 @@ class Transmitter:
 
     def _describe(self, pieces: list[Packet]) -> None:
         command = TxCommand.DTYP.insert(TxCommand.DEXT | TxCommand.IFCS, 3)
-        command = TxCommand.PAYLEN.insert(command, sum(piece.length for piece in pieces))
+        command = TxCommand.PAYLEN.insert(command, sum(len(piece) for piece in pieces))
         for piece in pieces:
             descriptor = self.desc[self.tail]
-            descriptor.addr = piece.address
-            descriptor.command = command | piece.length
+            descriptor.addr = piece.device_address
+            descriptor.command = command | len(piece)
             self.lent.append(piece)
             self.tail = (self.tail + 1) % self.size
         descriptor.command |= TxCommand.EOP
@@ -104,7 +104,7 @@ class Receiver:
         self.tail = 0  # the next slot to fill
         self.clean = 0  # the oldest slot that is lent to the card
         # solution:
-        self.lent: deque[Packet] = deque()  # write-back destroys the address, so only this knows the buffer
+        self.lent: deque[Buffer] = deque()  # write-back destroys the address, so only this knows the buffer
         self.pieces: list[Packet] = []  # of a frame whose end has not come yet
         # starter: # Add what else you need to remember.
         # end solution
@@ -113,10 +113,10 @@ class Receiver:
         """Give the card as many buffers as the ring takes and the pool has."""
         # solution: step 4: describe empty buffers, and move the tail
         before = self.tail
-        while len(self.lent) < self.size - 1 and (packet := self.pool.alloc()):
-            self.desc[self.tail].addr = packet.address
+        while len(self.lent) < self.size - 1 and (buffer := self.pool.take()):
+            self.desc[self.tail].addr = buffer.address
             self.desc[self.tail].status = 0  # or the DD of the last lap would pass for a new frame
-            self.lent.append(packet)
+            self.lent.append(buffer)
             self.tail = (self.tail + 1) % self.size
         if self.tail != before:
             write_barrier()
@@ -146,16 +146,14 @@ class Receiver:
         # A slot that is not lent may still hold the DD of the last lap.
         while self.lent and (status := self.desc[self.clean].status) & RxStatus.DD:
             read_barrier()
-            piece = self.lent.popleft()
-            piece.length = RxStatus.PKT_LEN.extract(status)
-            self.pieces.append(piece)
+            self.pieces.append(Packet(self.lent.popleft(), RxStatus.PKT_LEN.extract(status)))
             self.clean = (self.clean + 1) % self.size
             if status & RxStatus.EOP:  # only this descriptor says whether the frame is sound
                 pieces, self.pieces = self.pieces, []
                 if not status & RxStatus.RXE:
                     return pieces
                 for piece in pieces:
-                    self.pool.free(piece)
+                    piece.free()
         return []
 
     # end solution

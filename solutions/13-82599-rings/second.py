@@ -3,7 +3,7 @@
 As in DPDK, a frame is taken only once there are buffers to put in its place.
 """
 
-from niclab.labkit import Memory, Packet, Pool, full_barrier
+from niclab.labkit import Buffer, Memory, Packet, Pool, full_barrier
 from niclab.labkit.ixgbe import Tail
 
 DATA, EOP, IFCS, RS = 1 << 29 | 3 << 20, 1 << 24, 1 << 25, 1 << 27
@@ -22,15 +22,14 @@ class Transmitter:
         self.head = head
 
     def room(self) -> int:
-        self.reclaim()
-        return self.size - 1 - sum(len(packets) for _, packets in self.calls)
+        return self.size - 1 - self.reclaim_sent()
 
     def submit(self, packets: list[Packet], commands: list[int]) -> None:
         commands[-1] |= RS | EOP
         for packet, command in zip(packets, commands, strict=True):
             at = 16 * (self.queued % self.size)
-            self.ring.write(at + 8, 8, DATA | command | packet.length)
-            self.ring.write(at, 8, packet.address)
+            self.ring.write(at + 8, 8, DATA | command | len(packet))
+            self.ring.write(at, 8, packet.device_address)
             self.queued += 1
         self.calls.append((self.queued, packets))
         full_barrier()
@@ -38,12 +37,12 @@ class Transmitter:
 
     def tx_batch(self, packets: list[Packet]) -> int:
         if packets := packets[: self.room()]:
-            self.submit(packets, [EOP | IFCS | packet.length << 46 for packet in packets])
+            self.submit(packets, [EOP | IFCS | len(packet) << 46 for packet in packets])
         return len(packets)
 
     def tx_chain(self, pieces: list[Packet]) -> bool:
         if fits := len(pieces) <= self.room():
-            self.submit(pieces, [IFCS | sum(p.length for p in pieces) << 46] + [0] * (len(pieces) - 1))
+            self.submit(pieces, [IFCS | sum(len(p) for p in pieces) << 46] + [0] * (len(pieces) - 1))
         return fits
 
     def is_reported(self, end: int) -> bool:
@@ -51,29 +50,29 @@ class Transmitter:
             return bool(self.ring.read(16 * ((end - 1) % self.size) + 12, 1) & 1)
         return end <= self.queued - (self.queued - self.head.read(0, 4)) % self.size
 
-    def reclaim(self) -> int:
+    def reclaim_sent(self) -> int:
         done = []
         while self.calls and self.is_reported(self.calls[0][0]):
             done += self.calls.pop(0)[1]
         for packet in reversed(done):
-            self.pool.free(packet)
-        return len(done)
+            packet.free()
+        return sum(len(packets) for _, packets in self.calls)
 
 
 class Receiver:
     def __init__(self, ring: Memory, rdt: Tail, pool: Pool) -> None:
         self.ring, self.size, self.rdt, self.pool = ring, ring.size // 16, rdt, pool
-        self.packets: dict[int, Packet] = {}
+        self.buffers: dict[int, Buffer] = {}
         self.taken = 0
         self.announced: int | None = None
 
-    def arm(self, slot: int, packet: Packet) -> None:
-        self.packets[slot] = packet
-        self.ring.write_bytes(16 * slot, packet.address.to_bytes(16, "little"))
+    def arm(self, slot: int, buffer: Buffer) -> None:
+        self.buffers[slot] = buffer
+        self.ring.write_bytes(16 * slot, buffer.address.to_bytes(16, "little"))
 
     def refill(self) -> None:
-        for slot in range(len(self.packets), self.size):
-            self.arm(slot, self.pool.alloc())
+        for slot in range(len(self.buffers), self.size):
+            self.arm(slot, self.pool.take())
         if self.announced != self.taken:
             self.announced = self.taken
             full_barrier()
@@ -85,16 +84,15 @@ class Receiver:
         while True:
             slots.append(slot := (self.taken + len(slots)) % self.size)
             status = self.ring.read(16 * slot + 8, 4)
-            if not status & 1 or len(slots) > self.pool.available():
+            if not status & 1 or len(slots) > self.pool.available:
                 return []
             if not status & 2:
                 continue
             full_barrier()
-            pieces = [self.packets[each] for each in slots]
+            pieces = [Packet(self.buffers[each], self.ring.read(16 * each + 12, 2)) for each in slots]
             damaged = status >> 29 & 1
-            for each, piece in zip(slots, pieces, strict=True):
-                piece.length = self.ring.read(16 * each + 12, 2)
-                self.arm(each, piece if damaged else self.pool.alloc())
+            for each in slots:
+                self.arm(each, self.buffers[each] if damaged else self.pool.take())
             self.taken += len(slots)
             if not damaged:
                 return pieces

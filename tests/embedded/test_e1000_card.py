@@ -50,7 +50,7 @@ def test_frames_pass_through_an_iommu():
     with niclab.connect(nic="e1000", platform="embedded", iommu=True) as lab:
         far_end = lab.plug("a1")
         _, pool, driver = drive(lab, "a0")
-        driver.tx_batch([pool.packet(broadcast(1))])
+        driver.tx_batch([pool.alloc(broadcast(1))])
         assert far_end.receive(PATIENCE) == [broadcast(1)]
 
 

@@ -52,7 +52,7 @@ def step(nursery, text, number=5, language="python"):
     [
         ("while True: pass", "still running after 1 s of CPU time"),
         ("10 ** 10 ** 9", "still running|of memory"),
-        ("while True: self.pool.available()", "without returning|still running"),
+        ("while True: self.pool.available", "without returning|still running"),
         ("import time; time.sleep(1e6)", "slept or waited"),
         ("import sys; sys.exit(0)", r"called sys.exit\(0\)"),
         ("import ctypes; ctypes.string_at(0)", "ended by signal 11"),
@@ -61,10 +61,10 @@ def step(nursery, text, number=5, language="python"):
         ("1 / 0", "raised ZeroDivisionError"),
         ("input()", "raised EOFError"),
         ("self.tx_chain(pieces)", "raised RecursionError|without returning|still running"),
-        ("self.pool.free(pieces[0]); self.pool.free(pieces[0])", "double free"),
-        ("self.pool.free(pieces[0]); pieces[0].read(0, 1)", "use after free"),
-        ("self.pool.free('packet')", "where Packet belongs"),
-        ("self.queue.bar.write(1 << 70, 2, 0)", "OverflowError"),
+        ("pieces[0].free(); pieces[0].free()", "double free"),
+        ("pieces[0].free(); pieces[0][0]", "use after free"),
+        ("self.pool.put('packet')", "takes a buffer, not str"),
+        ("self.queue.memory.write(1 << 70, 2, 0)", "OverflowError"),
     ],
 )
 def test_misbehaving_python_fails_its_step_with_the_reason_and_the_line(nursery, code, said):
@@ -101,7 +101,7 @@ def test_a_hang_shows_the_rings_and_costs_only_the_steps_that_reach_it(nursery):
     [
         (
             "python",
-            PYTHON.replace("def reclaim(self)", "def reclaim(self"),
+            PYTHON.replace("def reclaim_sent(self)", "def reclaim_sent(self"),
             r"SyntaxError(.|\n)*transmit.py:\d",
         ),
         ("python", "", "no attribute 'Transmitter'"),
@@ -208,6 +208,6 @@ def test_no_compiler_is_not_a_zero(nursery, monkeypatch):
 
 
 def test_the_seed_alone_decides_the_case(nursery):
-    with answer_from(LAB, "python", PYTHON.replace("self.pool.free(packet)", "pass")) as answer:
+    with answer_from(LAB, "python", PYTHON.replace("packet.free()", "pass")) as answer:
         told = [str(grade_step(answer, find_step(answer, 3), seed, nursery).failure) for seed in (7, 7, 8)]
     assert told[0] == told[1] != told[2]

@@ -50,7 +50,7 @@ def test_the_students_copy_of_the_tests_decides_nothing(folder):
 
 
 def test_progress_and_hints_follow_the_last_grading(folder):
-    solve(folder, "self.pool.free(packet)", "pass")
+    solve(folder, "packet.free()", "pass")
     assert "0 of" in run("grade", "5").stdout
     first, second = (run("hint", "5").stdout for _ in range(2))
     assert "Step 3, hint 1 of 3" in first and "hint 2" not in first and "hint 2 of 3" in second
@@ -105,10 +105,10 @@ def test_load_answer_sees_each_save(folder):
 
 
 def test_debug_stops_in_the_students_python_in_the_call_that_fails(folder):
-    solve(folder, "self.pool.free(packet)", "pass")
+    solve(folder, "packet.free()", "pass")
     typed = "import time; time.sleep(5.5)\np self.queue\ncontinue\n"  # longer than a graded step may sleep
     shown = run("debug", "5", "--step", "3", "--seed", "4", input=typed).stdout
-    assert f"> {folder / 'transmit.py'}(" in shown and ")reclaim()" in shown and "<tx queue of" in shown
+    assert f"> {folder / 'transmit.py'}(" in shown and ")reclaim_sent()" in shown and "<tx queue of" in shown
     assert "a leak" in shown and "--seed 4" in shown
 
 
@@ -117,8 +117,10 @@ def test_debug_stops_in_the_students_c(folder, debugger):
     if not shutil.which(debugger):
         pytest.skip(f"it needs {debugger}")
     text = LAB.solution("c").read_text()
-    (folder / "transmit.c").write_text(text.replace("pool_free(tx->pool, frame->pieces[i]);", ""))
+    (folder / "transmit.c").write_text(text.replace("niclab_packet_free(frame->pieces[i]);", ""))
     typed = "print 1000 + (uint16_t)(tx->queue->used->idx - tx->last_used)\nquit\n"
     shown = run("debug", "5", "--lang", "c", "--debugger", debugger, input=typed).stdout
-    assert re.search(r"reclaim ?\(tx=\w+\)\s+at .*transmit.c:", shown) and re.search(r"\b1\d{3}\n", shown)
+    assert re.search(r"reclaim_sent ?\(tx=\w+\)\s+at .*transmit.c:", shown) and re.search(
+        r"\b1\d{3}\n", shown
+    )
     assert "a leak" in shown and (debugger == "lldb" or f"{folder / 'transmit.c'}:" in shown)

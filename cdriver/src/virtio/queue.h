@@ -88,6 +88,11 @@ static inline void virtqueue_publish(struct virtqueue *queue) {
     STORE(queue->avail->idx, queue->next_avail);
 }
 
+/* Ring the doorbell (4.1.5.2). */
+static inline void virtqueue_notify(struct virtqueue *queue) {
+    reg_write(queue->doorbell, queue->index);
+}
+
 /* Ring the doorbell, unless the device says that it is looking anyway (2.7.13.4). */
 static inline bool virtqueue_notify_if_wanted(struct virtqueue *queue) {
     /* If this load overtook the store to avail->idx, we could see a stale NO_NOTIFY while the device, about
@@ -95,7 +100,7 @@ static inline bool virtqueue_notify_if_wanted(struct virtqueue *queue) {
     full_barrier();
     if (LOAD(queue->used->flags) & USED_NO_NOTIFY)
         return false;
-    reg_write(queue->doorbell, queue->index);
+    virtqueue_notify(queue);
     return true;
 }
 

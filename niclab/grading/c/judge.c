@@ -19,11 +19,18 @@ enum { MAX_HANDLES = 1 << 20, MAX_OBJECTS = 64, LEGACY_ALIGN = 4096 };
 struct lent_packet {
     uint64_t handle;
     uint8_t *buffer;
-    struct packet packet;
+    struct niclab_pool *pool;
+    bool handed_over;
+    struct niclab_packet packet;
+};
+
+struct lent_pool {
+    struct niclab_pool pool;
+    uint64_t handle;
 };
 
 struct lent_queue {
-    struct queue queue;
+    struct virtqueue queue;
     void *bar;
     uint64_t doorbell;
 };
@@ -36,6 +43,7 @@ static char *line, *cursor;
 static size_t line_size;
 static bool answered;
 static struct lent_packet *lent[MAX_HANDLES];
+static struct lent_pool pools[MAX_OBJECTS];
 static void *objects[MAX_OBJECTS];
 static size_t object_count;
 
@@ -51,6 +59,16 @@ _Noreturn void todo(const char *what) { give_up("NotImplementedError", what); }
 
 uint64_t judge_word(void) { return strtoull(cursor, &cursor, 10); }
 
+struct niclab_pool *judge_pool(void) {
+    uint64_t handle = judge_word();
+    struct lent_pool *each = pools;
+    while (each->handle != handle && each->handle != 0 && each < &pools[MAX_OBJECTS - 1]) {
+        each++;
+    }
+    each->handle = handle;
+    return &each->pool;
+}
+
 /* Returns the message's name. The packets that it takes away are poisoned: using one is then reported. */
 static const char *receive(void) {
     if (getline(&line, &line_size, from_grader) < 0) {
@@ -62,6 +80,11 @@ static const char *receive(void) {
         struct lent_packet *gone = lent[judge_word() % MAX_HANDLES];
         ASAN_POISON_MEMORY_REGION(gone->buffer, BUFFER_SIZE);
         ASAN_POISON_MEMORY_REGION(&gone->packet, sizeof gone->packet);
+    }
+    for (uint64_t count = judge_word(); count > 0; count--) {
+        struct niclab_pool *pool = judge_pool();
+        pool->available = judge_word();
+        pool->capacity = judge_word();
     }
     return line;
 }
@@ -95,18 +118,28 @@ void judge_result(const char *json_format, ...) {
     answered = true;
 }
 
-static void put_packet(struct packet *packet) {
+static struct lent_packet *owner_of(struct niclab_packet *packet) {
+    return (struct lent_packet *)((char *)packet - offsetof(struct lent_packet, packet));
+}
+
+static void put_buffer(struct niclab_packet *packet) {
+    fprintf(to_grader, "{\"$\": \"handle\", \"handle\": %" PRIu64 "}", owner_of(packet)->handle);
+}
+
+static void put_packet(struct niclab_packet *packet) {
     if (packet == NULL) {
         fputs("null", to_grader);
         return;
     }
-    const struct lent_packet *owner = (void *)((char *)packet - offsetof(struct lent_packet, packet));
-    uint32_t length = __asan_address_is_poisoned(packet) ? 0 : packet->length; /* the grader knows its fate */
-    fprintf(to_grader, "{\"$\": \"handle\", \"handle\": %" PRIu64 ", \"length\": %" PRIu32 "}", owner->handle,
-            length);
+    /* If it is gone, the grader knows that, and says so. */
+    uint32_t length = __asan_address_is_poisoned(packet) ? 0 : packet->length;
+    fprintf(to_grader, "{\"$\": \"packet\", \"length\": %" PRIu32 ", \"handed_over\": %s, \"buffer\": ", length,
+            owner_of(packet)->handed_over ? "true" : "false");
+    put_buffer(packet);
+    fputc('}', to_grader);
 }
 
-static void put_packets(struct packet *const *packets, size_t count) {
+static void put_packets(struct niclab_packet *const *packets, size_t count) {
     fputc('[', to_grader);
     for (size_t i = 0; i < count; i++) {
         fputs(i ? ", " : "", to_grader);
@@ -115,7 +148,7 @@ static void put_packets(struct packet *const *packets, size_t count) {
     fputc(']', to_grader);
 }
 
-void judge_result_packets(struct packet *const *packets, size_t count, size_t limit) {
+void judge_result_packets(struct niclab_packet *const *packets, size_t count, size_t limit) {
     if (count > limit) {
         give_up("ValueError", "it returned a count above the limit that it was given");
     }
@@ -151,7 +184,7 @@ struct memory judge_memory(void) {
     return memory;
 }
 
-struct packet *judge_packet(void) {
+static struct niclab_packet *read_buffer(void) {
     uint64_t handle = judge_word();
     if (handle == 0) {
         return NULL;
@@ -160,19 +193,27 @@ struct packet *judge_packet(void) {
     if (*slot == NULL || (*slot)->handle != handle) {
         *slot = judge_allocate(sizeof **slot);
     }
+    (*slot)->pool = judge_pool();
     struct memory buffer = judge_memory();
     ASAN_UNPOISON_MEMORY_REGION(buffer.start, BUFFER_SIZE);
     (*slot)->handle = handle;
     (*slot)->buffer = buffer.start;
     (*slot)->packet.data = buffer.start + HEADROOM;
-    (*slot)->packet.address = buffer.device_address + HEADROOM;
-    (*slot)->packet.length = (uint32_t)judge_word();
+    (*slot)->packet.device_address = buffer.device_address + HEADROOM;
     return &(*slot)->packet;
 }
 
-struct packet **judge_packets(size_t *count) {
+struct niclab_packet *judge_packet(void) {
+    struct niclab_packet *packet = read_buffer();
+    if (packet != NULL) {
+        packet->length = (uint32_t)judge_word();
+    }
+    return packet;
+}
+
+struct niclab_packet **judge_packets(size_t *count) {
     *count = judge_word();
-    struct packet **packets = (struct packet **)judge_allocate(*count * sizeof(struct packet *));
+    struct niclab_packet **packets = (struct niclab_packet **)judge_allocate(*count * sizeof(struct niclab_packet *));
     for (size_t i = 0; i < *count; i++) {
         packets[i] = judge_packet();
     }
@@ -188,20 +229,20 @@ uint8_t *judge_bytes(size_t *count) {
     return bytes;
 }
 
-struct queue *judge_queue(void) {
+struct virtqueue *judge_queue(void) {
     struct lent_queue *lent_queue = judge_allocate(sizeof *lent_queue);
-    struct queue *queue = &lent_queue->queue;
+    struct virtqueue *queue = &lent_queue->queue;
     judge_word(); /* its handle */
     queue->index = (uint16_t)judge_word();
     queue->size = (uint16_t)judge_word();
     queue->features = judge_word();
     uint8_t *start = judge_memory().start;
-    size_t avail = sizeof(struct virtq_desc) * queue->size;
-    size_t avail_end = avail + sizeof(struct virtq_avail) + sizeof(uint16_t) * (queue->size + 1U);
+    size_t avail = sizeof(struct descriptor) * queue->size;
+    size_t avail_end = avail + sizeof(struct avail) + sizeof(uint16_t) * (queue->size + 1U);
     size_t used = (avail_end + LEGACY_ALIGN - 1) / LEGACY_ALIGN * LEGACY_ALIGN;
-    queue->desc = (struct virtq_desc *)start;
-    queue->avail = (struct virtq_avail *)(start + avail);
-    queue->used = (struct virtq_used *)(start + used);
+    queue->desc = (struct descriptor *)start;
+    queue->avail = (struct avail *)(start + avail);
+    queue->used = (struct used *)(start + used);
     queue->used_event = &queue->avail->ring[queue->size];
     queue->avail_event = (const volatile uint16_t *)&queue->used->ring[queue->size];
     lent_queue->bar = judge_supplied();
@@ -220,43 +261,80 @@ uint64_t region_read(struct region *region, uint64_t offset, int width) {
     return judge_word();
 }
 
-void queue_notify(struct queue *queue) {
+void virtqueue_notify(struct virtqueue *queue) {
     const struct lent_queue *lent_queue = (const struct lent_queue *)queue;
     judge_ask(lent_queue->bar, "write", "%" PRIu64 ", 2, %u", lent_queue->doorbell, queue->index);
 }
 
-struct packet *pool_alloc(struct pool *pool) {
-    begin_ask(pool, "alloc");
-    finish_ask();
-    return judge_packet();
+static void begin_ask_pool(const struct niclab_pool *pool, const char *method) {
+    uintptr_t handle = ((const struct lent_pool *)pool)->handle;
+    begin_ask((const void *)handle, method); // NOLINT(performance-no-int-to-ptr)
 }
 
-void pool_free(struct pool *pool, struct packet *packet) {
-    begin_ask(pool, "free");
+struct niclab_packet *pool_take(struct niclab_pool *pool) {
+    begin_ask_pool(pool, "take");
+    finish_ask();
+    return read_buffer();
+}
+
+void pool_put(struct niclab_pool *pool, struct niclab_packet *packet) {
+    if (packet == NULL) {
+        give_up("ValueError", "it freed NULL, which is no packet");
+    }
+    begin_ask_pool(pool, "put");
+    put_buffer(packet);
+    finish_ask();
+}
+
+void pool_hand_to_program(struct niclab_packet *packet, uint32_t length) { packet->length = length; }
+
+bool pool_hand_to_card(const struct niclab_pool *pool, struct niclab_packet *packet) {
+    begin_ask_pool(pool, "hand_to_card");
     put_packet(packet);
-    finish_ask();
+    finish_ask(); /* it does not return if the packet was not the caller's */
+    owner_of(packet)->handed_over = true;
+    return true;
 }
 
-size_t pool_available(struct pool *pool) {
-    begin_ask(pool, "available");
-    finish_ask();
-    return judge_word();
+struct niclab_packet *niclab_packet_alloc(struct niclab_pool *pool, const void *frame, size_t length) {
+    if (length < NICLAB_MIN_FRAME || length > NICLAB_MAX_FRAME) {
+        give_up("FrameError", "niclab_packet_alloc takes a frame of 14 to 2048 bytes");
+    }
+    struct niclab_packet *packet = pool_take(pool);
+    if (packet != NULL) {
+        packet->length = (uint32_t)length;
+        if (frame != NULL) {
+            memcpy(packet->data, frame, length);
+        }
+    }
+    return packet;
 }
 
-size_t port_rx_batch(struct port *port, struct packet **packets, size_t limit) {
-    judge_ask(port, "rx_batch", "%zu", limit);
-    size_t count = judge_word();
-    for (size_t i = 0; i < count; i++) {
+int niclab_packet_free(struct niclab_packet *packet) {
+    pool_put(packet == NULL ? NULL : owner_of(packet)->pool, packet);
+    return 0;
+}
+
+int niclab_rx_batch(struct niclab_nic *nic, struct niclab_packet **packets, int limit) {
+    judge_ask(nic, "rx_batch", "%d", limit);
+    int count = (int)judge_word();
+    for (int i = 0; i < count; i++) {
         packets[i] = judge_packet();
     }
     return count;
 }
 
-size_t port_tx_batch(struct port *port, struct packet *const *packets, size_t count) {
-    begin_ask(port, "tx_batch");
-    put_packets(packets, count);
+int niclab_tx_batch(struct niclab_nic *nic, struct niclab_packet *const *packets, int count) {
+    begin_ask(nic, "tx_batch");
+    put_packets(packets, count < 0 ? 0 : (size_t)count);
     finish_ask();
-    return judge_word();
+    return (int)judge_word();
+}
+
+int niclab_reclaim_sent(struct niclab_nic *nic) {
+    begin_ask(nic, "reclaim_sent");
+    finish_ask();
+    return (int)judge_word();
 }
 
 /* The grader sends this signal to learn where the code hangs. */

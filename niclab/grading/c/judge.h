@@ -13,19 +13,20 @@ void harness_call(const char *name, void *self);
 
 /* The next argument. Read them one statement at a time: C does not order a call's arguments. */
 uint64_t judge_word(void);
-struct packet *judge_packet(void); /* NULL for None */
-struct queue *judge_queue(void);
+struct niclab_packet *judge_packet(void); /* NULL for None */
+struct virtqueue *judge_queue(void);
 struct memory judge_memory(void);
-void *judge_supplied(void); /* a pool, a port or a region */
+struct niclab_pool *judge_pool(void);
+void *judge_supplied(void); /* a port or a region */
 /* A list, in a block of exactly its size, so that reading past its end is caught. */
-struct packet **judge_packets(size_t *count);
+struct niclab_packet **judge_packets(size_t *count);
 uint8_t *judge_bytes(size_t *count);
 void *judge_allocate(size_t size); /* zeroed; never NULL */
 
 /* The result of the call. Without one of these it is None. */
 void judge_keep(void *object); /* for a constructor */
 void judge_result(const char *json_format, ...) __attribute__((format(printf, 1, 2)));
-void judge_result_packets(struct packet *const *packets, size_t count, size_t limit);
+void judge_result_packets(struct niclab_packet *const *packets, size_t count, size_t limit);
 
 /* Call a method of a supplied object. Read its result with the functions above. */
 void judge_ask(const void *supplied, const char *method, const char *json_arguments_format, ...)
