@@ -5,6 +5,7 @@ from typing import Any
 
 PAGES = (  # modules here, each with `HANDLERS`: a list of (path under /niclab/, handler)
     "home",
+    "workbench",
 )
 
 

@@ -64,8 +64,8 @@ def debug(
     debugger_name: Annotated[
         str | None, options.choice("--debugger", ("gdb", "lldb"), "Default: gdb, and lldb on macOS.")
     ] = None,
-    step: Annotated[int | None, typer.Option(help="Of a lab. Default: the first that fails.")] = None,
-    seed: labs.Seed = 1,
+    step: Annotated[int | None, typer.Option(help="Of a lab. Default: the one that failed.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Of a lab. Default: the one that failed, or 1.")] = None,
     lang: labs.Lang = labs.Language.python,
     solution: labs.Solution = False,
     tests: labs.Tests = None,

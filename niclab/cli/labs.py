@@ -84,12 +84,11 @@ def _grade(
     from niclab.grading.progress import Progress
 
     folder = answers.student_folder()
-    progress = Progress(folder if remember else None)
+    grade_one = grader.grade_and_record if remember else grader.grade_answer
     done = []
     with Nursery() as nursery:
         for answer in found:
-            done.append(result := grader.grade_answer(answer, seed, nursery))
-            progress.record(result)
+            done.append(result := grade_one(answer, seed, nursery))
             if not as_json:
                 tell_all = detailed or verbose or result.score is None
                 print(result.text(verbose) if tell_all else result.headline, flush=True)
@@ -101,7 +100,7 @@ def _grade(
         if detailed and done[0].score not in (None, done[0].max_score):
             print(f"Stuck? `niclab hint {done[0].lab}` gives one hint at a time, and costs nothing.")
         print(
-            route.load(progress).summary()
+            route.load(Progress(folder)).summary()
             if folder
             else "These are the kit's starters. `niclab init DIR` gives you your own."
         )
@@ -133,16 +132,45 @@ def hint(
 @commands.command()
 def reset(lab: Lab, lang: Lang = Language.python) -> None:
     """Put a lab's starter back. The work that it replaces is kept."""
-    from niclab.grading import answers, catalogue
+    from niclab.grading import catalogue, versions
 
-    path, kept = answers.reset(catalogue.find_lab(lab), lang.value)
-    print(f"{path} is the starter again." + (f" Your work is kept as {kept}." if kept else ""))
+    info = catalogue.find_lab(lab)
+    path, kept = versions.reset(info, lang.value)
+    print(f"{path} is the starter again.")
+    if kept:
+        command = f"niclab restore {info.name}" + " --lang c" * (lang == Language.c)
+        print(f"Your work is kept as {kept}. `{command}` brings it back.")
+
+
+@commands.command()
+def restore(
+    lab: Lab,
+    version: Annotated[
+        str | None, typer.Argument(metavar="[VERSION]", help="A file in earlier/. Default: the newest.")
+    ] = None,
+    lang: Lang = Language.python,
+    only_list: Annotated[bool, typer.Option("--list", help="List the versions, and change nothing.")] = False,
+) -> None:
+    """Bring back an earlier version of your answer. The work that it replaces is kept."""
+    from niclab.grading import catalogue, versions
+
+    info = catalogue.find_lab(lab)
+    language = "c" if version and version.endswith(".c") else lang.value
+    if only_list:
+        names = [each.name for each in versions.earlier(info, language)]
+        print("\n".join(names) or f"There is no earlier version of {info.file_name(language)}.")
+        return
+    source = versions.find(info, language, version)
+    path, kept = versions.restore(info, language, source)
+    print(
+        f"{path} is {source.name} again." + (f" The work that it replaces is kept as {kept}." if kept else "")
+    )
 
 
 def debug_lab(
     lab: str,
     step: int | None,
-    seed: int,
+    seed: int | None,
     lang: Language,
     solution: bool,
     from_start: bool,

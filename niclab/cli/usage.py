@@ -8,7 +8,7 @@ from typer.core import TyperCommand, TyperGroup
 
 # docs/commands.md has the same sections.
 SECTIONS = {
-    "Take the course": "jupyter init progress grade hint debug reset assemble submit update",
+    "Take the course": "jupyter init progress grade hint debug reset restore assemble submit update",
     "Move frames": "pktgen fwd capture replay run",
     "Measure": "generate rfc2544 measure",
     "Run an app graph": "graph switch lwaftr",

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import difflib
-import itertools
 import linecache
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from types import ModuleType
 
 from niclab import resources, workspace
-from niclab.files import replacing
 from niclab.grading import neighbours
 from niclab.grading.catalogue import LabError, LabInfo, find_lab
 from niclab.grading.source import run_file
@@ -96,27 +93,3 @@ def load_answer(lab: str, *, solution: bool = False, compiled: bool = False) -> 
         return extension.load(answer)
     linecache.checkcache()  # or tracebacks and traces would show the file as it was at an earlier load
     return [run_file(path, name) for name, path in answer.modules.items()][-1]
-
-
-def reset(lab: LabInfo, language: str) -> tuple[Path, Path | None]:
-    """Put the starter back. Returns its path, and where the work that it replaced is kept."""
-    if lab.uses:
-        raise LabError(f"{lab.name} has no answer of its own: it runs those of the other labs")
-    if student_folder() is None:
-        raise LabError("you have no folder of your own here: run `niclab init DIR`, and work inside DIR")
-    path, starter = find_answer(lab, language).path, lab.starter(language).read_bytes()
-    kept = _keep_copy(path) if path.is_file() and path.read_bytes() != starter else None
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as draft:
-        draft.write_bytes(starter)
-    return path, kept
-
-
-def _keep_copy(path: Path) -> Path:
-    stem = f"{path.stem}-{datetime.now():%Y-%m-%d-%H%M%S}"
-    names = (f"{stem}{f'-{attempt}' if attempt else ''}{path.suffix}" for attempt in itertools.count())
-    kept = next(copy for name in names if not (copy := path.parent / "earlier" / name).exists())
-    kept.parent.mkdir(exist_ok=True)
-    with kept.open("xb") as file:
-        file.write(path.read_bytes())
-    return kept

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 import shlex
 import traceback
+from dataclasses import replace
+from typing import NamedTuple
 
-from niclab.grading.answers import Answer, find_answer
+from niclab.grading.answers import Answer, find_answer, student_folder
 from niclab.grading.case import Case
 from niclab.grading.catalogue import LabError, find_lab
 from niclab.grading.failure import Failure
 from niclab.grading.nursery import Nursery
+from niclab.grading.progress import Progress
 from niclab.grading.results import LabResult, StepResult
 from niclab.grading.steps import Step, steps_of
 from niclab.grading.student import Breakpoint
@@ -23,9 +26,17 @@ QEMU_GAVE_UP = re.compile(r"QEMU (was ended by signal (6|11)|exited with status 
 
 
 def grade(lab: str, *, lang: str = "python", seed: int = DEFAULT_SEED, solution: bool = False) -> LabResult:
-    """Grade your answer to a lab, as it is saved now."""
+    """Grade your answer to a lab, as it is saved now. The score goes into your progress."""
+    answer = find_answer(find_lab(lab), lang, solution=solution)
     with Nursery() as nursery:
-        return grade_answer(find_answer(find_lab(lab), lang, solution=solution), seed, nursery)
+        return (grade_answer if solution else grade_and_record)(answer, seed, nursery)
+
+
+def grade_and_record(answer: Answer, seed: int, nursery: Nursery) -> LabResult:
+    """Every way in which students grade their own work comes through here."""
+    result = grade_answer(answer, seed, nursery)
+    Progress(student_folder()).record(result)
+    return result
 
 
 def grade_answer(answer: Answer, seed: int, nursery: Nursery) -> LabResult:
@@ -80,17 +91,45 @@ def _check(step: Step, case: Case) -> None:
         raise Failure("a card that keeps running", saw, because) from None
 
 
-def debug(answer: Answer, number: int | None, seed: int, from_start: bool, c_debugger: str) -> StepResult:
-    """Replay a step in the debugger. It is first run unattended, to learn in which call it goes wrong."""
+class Rehearsal(NamedTuple):
+    """A step that was run unattended, to learn in which call it goes wrong."""
+
+    result: StepResult
+    seed: int
+    stop: Breakpoint | None  # None if the file is missing or does not compile: there is nothing to stop in
+
+
+def rehearse(answer: Answer, number: int | None, seed: int | None, from_start: bool) -> Rehearsal:
+    """Without a step or a seed, it takes those that failed when the lab was last graded.
+
+    If that step passes by now, it takes the first that fails.
+    """
+    last = Progress(student_folder()).last_failure(answer.lab)
+    last = last if last and last.language == answer.language else None
+    if seed is None:
+        seed = last.seed if last else DEFAULT_SEED
+    steps = steps_of(answer.lab) if number is None else [find_step(answer, number)]
+    steps.sort(key=lambda step: not (last and step.number == last.step))
+    results = []
     with Nursery() as nursery:
-        steps = steps_of(answer.lab) if number is None else [find_step(answer, number)]
-        results = [grade_step(answer, step, seed, nursery) for step in steps]
-    rehearsal = next((result for result in results if result.status != "passed"), results[0])
-    if not rehearsal.calls:  # the file is missing or does not compile, so there is nothing to stop in
-        return rehearsal
-    call = len(rehearsal.calls) if rehearsal.failure and not from_start else 1
-    functions = tuple(dict.fromkeys(rehearsal.calls[call - 1 :]))
-    stop = Breakpoint(call, functions, c_debugger)
-    with Nursery(interactive=True) as nursery:
-        grade_step(answer, find_step(answer, rehearsal.number), seed, nursery, stop)
-    return rehearsal  # the replay may have been left halfway, or steered by hand
+        for step in steps:
+            results.append(result := grade_step(answer, step, seed, nursery))
+            if result.status != "passed":
+                break
+        else:
+            result = results[0]
+    call = len(result.calls) if result.failure and not from_start else 1
+    stop = Breakpoint(call, tuple(dict.fromkeys(result.calls[call - 1 :]))) if result.calls else None
+    return Rehearsal(result, seed, stop)
+
+
+def debug(
+    answer: Answer, number: int | None, seed: int | None, from_start: bool, c_debugger: str
+) -> StepResult:
+    """Replay a step in a debugger that has the terminal."""
+    result, seed, stop = rehearse(answer, number, seed, from_start)
+    if stop:
+        stop = replace(stop, debugger=c_debugger)
+        with Nursery(interactive=True) as nursery:
+            grade_step(answer, find_step(answer, result.number), seed, nursery, stop)
+    return result  # the replay may have been left halfway, or steered by hand

@@ -3,6 +3,7 @@
 (() => {
   const PLUGINS = [
     "home",
+    "workbench",
   ];
 
   const folder = new URL("plugins/", document.currentScript.src);

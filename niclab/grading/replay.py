@@ -1,0 +1,128 @@
+"""Replaying a step of a lab under JupyterLab's debugger. The workbench's Debug button runs `replay`.
+
+That debugger sees only the notebook's kernel, so the student's code runs there. The grader keeps the card in
+a process of its own (`replay_grader.py`), and the two talk exactly as they do for a grade.
+"""
+
+from __future__ import annotations
+
+import json
+import linecache
+import os
+import socket
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from niclab.grading import hex_view, kernel_debugger
+from niclab.grading.catalogue import LabError
+from niclab.grading.host import Host
+from niclab.labd.launch import python_command
+from pydriver import primitives
+
+MIME_TYPE = "application/vnd.niclab.replay+json"  # workbench-debugger.js reads it
+
+_events: Path | None = None  # while a replay runs, the file in which the grader lists the step's events
+
+
+class _Over(BaseException):
+    """Not an Exception, so that no handler in the student's code takes it."""
+
+
+class KernelHost(Host):
+    """It shares its process with the student's notebook, so it never exits, and leaves nothing behind."""
+
+    def _confine(self, settings: dict[str, Any]) -> None:
+        """No score is given here, and the fence could never be taken down again."""
+
+    def _leave(self, status: int) -> NoReturn:
+        raise _Over
+
+    def _report(self, error: BaseException) -> NoReturn:
+        if isinstance(error, KeyboardInterrupt | _Over):
+            raise error
+        self._debugging = False  # the failure's text names the line, so no traceback is printed
+        super()._report(error)
+
+    def _debug(self, function: Callable[..., Any], arguments: list[Any]) -> Any:  # type: ignore[override]
+        with kernel_debugger.stopping_in(list(self._files.values())):
+            return function(*arguments)
+
+    def run(self) -> None:
+        folders = {os.path.dirname(path) for path in self._files.values()}
+        linecache.checkcache()
+        try:
+            with kernel_debugger.showing_only(lambda path: os.path.dirname(path) in folders):
+                with suppress(_Over, ConnectionError):
+                    self.serve()
+        finally:
+            primitives.observers.remove(self._observe)
+            with suppress(OSError):
+                self._stream.close()
+
+
+def replay(lab: str, step: int | None = None, seed: int | None = None, from_start: bool = False) -> None:
+    """Run a step, by default the one that failed, and stop in the call in which it fails."""
+    from IPython.display import publish_display_data
+
+    kernel_debugger.resume_tracing()
+    settings = {"lab": lab, "step": step, "seed": seed, "from_start": from_start}
+    with suppress(KeyboardInterrupt), _grader(settings) as connection:
+        first, _ = _hear(connection)
+        if "case" not in first:
+            raise LabError(first.get("error") or f"the grader ended early:\n{_read_events()[-1500:]}")
+        publish_display_data({MIME_TYPE: first["case"]})  # type: ignore[no-untyped-call]
+        second, fds = _hear(connection)
+        if "job" in second:
+            with ExitStack() as stack:
+                calls = stack.enter_context(socket.socket(fileno=fds[0]))
+                stack.callback(os.close, fds[1])
+                KernelHost(calls, fds[1], second["job"]).run()
+
+
+def view(variables: dict[str, Any]) -> str:
+    """What the workbench shows while the debugger is stopped in a frame that has these variables.
+
+    It is JSON in hexadecimal, because the debugger passes on a value's `repr`.
+    """
+    return json.dumps({"events": _read_events(), **hex_view.describe(variables)}).encode().hex()
+
+
+def _read_events() -> str:
+    return _events.read_text("utf-8", "replace") if _events else ""
+
+
+@contextmanager
+def _grader(settings: dict[str, Any]) -> Iterator[socket.socket]:
+    global _events
+    ours, theirs = socket.socketpair()
+    with ours, theirs, tempfile.NamedTemporaryFile(prefix="niclab-replay-") as events:
+        arguments = str(theirs.fileno()), json.dumps(settings)
+        process = subprocess.Popen(
+            python_command("niclab.grading.replay_grader", *arguments),
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=events,
+            stderr=events,
+            start_new_session=True,  # Stop signals the kernel's whole process group
+        )
+        theirs.close()
+        _events = Path(events.name)
+        try:
+            yield ours
+        finally:
+            _events = None
+            ours.close()
+            process.terminate()
+            process.wait()
+
+
+def _hear(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:
+    """The grader's next message, which is empty if it has ended, and the descriptors that came with it."""
+    line, fds, _, _ = socket.recv_fds(connection, 1, 2)
+    while line and not line.endswith(b"\n") and (more := connection.recv(1)):
+        line += more
+    return json.loads(line or "{}"), fds
