@@ -47,7 +47,8 @@ class WorkbenchPage:
     def grade(self):
         """Returns the points and the most that there are."""
         text = self.press("Grade").inner_text()
-        assert (score := re.match(r"(\d+) / (\d+) points", text)), text
+        score = re.match(r"(\d+) / (\d+) points", text)
+        assert score, text
         return int(score[1]), int(score[2])
 
     def hint(self):
@@ -77,7 +78,7 @@ class WorkbenchPage:
         return next(number for number, line in enumerate(self.answer().splitlines(), 1) if text in line)
 
     def _in_editor(self, expression):
-        """CodeMirror draws only the lines that are on the screen, so the page's text does not have them all."""
+        """CodeMirror draws only the lines that are on the screen, so the page does not have them all."""
         content = self.editor.locator(".cm-content")
         expect(content).to_contain_text(re.compile(r"\w"))
         view = "(node.cmTile?.root ?? node.cmView.rootView).view"

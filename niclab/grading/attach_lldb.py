@@ -3,12 +3,9 @@
 A program that lldb starts inherits no descriptors. So this starts the program, and lldb attaches to it.
 """
 
-import os
 import signal
 import subprocess
 import sys
-
-from niclab.cdriver.debugger import python_settings
 
 
 def main() -> None:
@@ -19,9 +16,7 @@ def main() -> None:
         [program, socket, ram], pass_fds=[int(socket), int(ram)], start_new_session=True
     ) as answer:
         try:
-            subprocess.run(
-                ["lldb", "-p", str(answer.pid), *options], env=os.environ | python_settings("lldb")
-            )
+            subprocess.run(["lldb", "-p", str(answer.pid), *options])
         finally:
             answer.kill()  # lldb lets it run on
 

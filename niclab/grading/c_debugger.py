@@ -1,7 +1,9 @@
 """Running a C answer's program under gdb or lldb, with its connection to the grader."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
+from niclab.cdriver.debugger import environment, options
 from niclab.labd.launch import python_command
 
 ATTACHED = "attached"  # lldb makes this file in the step's folder once its breakpoints are set
@@ -12,14 +14,15 @@ def command(debugger: str, program: str, functions: Sequence[str], first_call: i
     # The C counterpart of the class Transmitter is the function transmitter_new.
     names = [f"{name.lower()}_new" if name[0].isupper() else name for name in functions]
     condition = f"judge_calls >= {first_call}"
+    variables = environment(debugger, Path(program).parent) | {"NICLAB_IN_ANSWER": "1"}
+    prefix = ["env", *(f"{name}={value}" for name, value in variables.items())]
     if debugger == "gdb":
-        breaks = [f"-ex=break {name} if {condition}" for name in names]
-        return ["gdb", "-q", "-ex=set confirm off", *breaks, "-ex=run", "--args", program]
+        breaks = [f"break {name} if {condition}" for name in names]
+        return [*prefix, "gdb", *options("gdb", "set confirm off", *breaks, "run", "niclab"), "--args", program]
     steps = [
         "settings set auto-confirm true",
         *(f"breakpoint set --name {name} --condition '{condition}'" for name in names),
         f"platform shell touch {ATTACHED}",
         "continue",
     ]
-    options = [word for step in steps for word in ("-o", step)]
-    return python_command("niclab.grading.attach_lldb", *options, program)
+    return [*prefix, *python_command("niclab.grading.attach_lldb", *options("lldb", *steps), program)]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import FrameType
@@ -33,14 +33,14 @@ def resume_tracing(*_: object) -> None:
 
 
 @contextmanager
-def showing_only(is_shown: Callable[[str], bool]) -> Iterator[None]:
+def showing_only(files: Collection[str]) -> Iterator[None]:
     """Hide all other files: they are not in the call stack, and no step ends in them."""
     if not is_on():
         yield
         return
     debugger = import_module("pydevd").get_global_debugger()
     before = debugger.dont_trace_external_files
-    debugger.dont_trace_external_files = lambda path: not is_shown(path)
+    debugger.dont_trace_external_files = lambda path: path not in files
     debugger.clear_dont_trace_start_end_patterns_caches()
     try:
         yield

@@ -47,17 +47,15 @@ class KernelHost(Host):
         self._debugging = False  # the failure's text names the line, so no traceback is printed
         super()._report(error)
 
-    def _debug(self, function: Callable[..., Any], arguments: list[Any]) -> Any:  # type: ignore[override]
-        with kernel_debugger.stopping_in(list(self._files.values())):
+    def _debug(self, function: Callable[..., Any], arguments: list[Any]) -> Any:
+        with kernel_debugger.stopping_in(self._paths):
             return function(*arguments)
 
     def run(self) -> None:
-        folders = {os.path.dirname(path) for path in self._files.values()}
         linecache.checkcache()
         try:
-            with kernel_debugger.showing_only(lambda path: os.path.dirname(path) in folders):
-                with suppress(_Over, ConnectionError):
-                    self.serve()
+            with kernel_debugger.showing_only(self._paths), suppress(_Over, ConnectionError):
+                self.serve()
         finally:
             primitives.observers.remove(self._observe)
             with suppress(OSError):

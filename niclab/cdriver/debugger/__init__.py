@@ -33,21 +33,24 @@ def find(wanted: str | None = None) -> str:
 def command(debugger: str, function: str, program: Sequence[str], more: Sequence[str] = ()) -> list[str]:
     """The command that runs `program` up to `function`. `more` are further arguments for the debugger."""
     if debugger == "lldb":
-        steps = [
-            f'command script import "{_HERE / "in_lldb.py"}"',
-            f"breakpoint set --name {function}",
-            "run",
-        ]
-        return ["lldb", *(word for step in steps for word in ("-o", step)), *more, "--", *program]
-    settings = ["breakpoint pending on", "print pretty on", "filename-display basename"]
-    steps = [*(f"set {setting}" for setting in settings), f"break {function}", "run", "niclab"]
+        return ["lldb", *options("lldb", f"breakpoint set --name {function}", "run"), *more, "--", *program]
+    settings = ["set breakpoint pending on", "set filename-display basename"]
+    return ["gdb", *options("gdb", *settings, f"break {function}", "run", "niclab"), *more, "--args", *program]
+
+
+def options(debugger: str, *commands: str) -> list[str]:
+    """The debugger's options that load the kit's views, and then run these commands."""
+    if debugger == "lldb":
+        steps = [f'command script import "{_HERE / "in_lldb.py"}"', *commands]
+        return [word for step in steps for word in ("-o", step)]
     loading = ["-q", "-iex", "set debuginfod enabled off", "-x", str(_HERE / "in_gdb.py")]
-    return ["gdb", *loading, *(word for step in steps for word in ("-ex", step)), *more, "--args", *program]
+    return [*loading, *(word for step in ("set print pretty on", *commands) for word in ("-ex", step))]
 
 
-def environment(debugger: str) -> dict[str, str]:
-    """What the kit's views need."""
-    return {"NICLAB_DECLARATIONS": str(_write_declarations()), **python_settings(debugger)}
+def environment(debugger: str, folder: Path | None = None) -> dict[str, str]:
+    """What the kit's views need. A file for them is written to `folder`, by default the driver's own."""
+    declarations = _write_declarations(folder or build("debug"))
+    return {"NICLAB_DECLARATIONS": str(declarations), **python_settings(debugger)}
 
 
 def python_settings(debugger: str) -> dict[str, str]:
@@ -62,7 +65,7 @@ def python_settings(debugger: str) -> dict[str, str]:
     return variables
 
 
-def _write_declarations() -> Path:
+def _write_declarations(folder: Path) -> Path:
     """Registers are declared once, in pydriver. This hands the declarations to the debugger."""
     cards.known()  # importing a driver declares its registers
     shapes = {
@@ -87,7 +90,7 @@ def _write_declarations() -> Path:
         ]
         for layout, shape in Shape.known.items()
     }
-    path = build("debug") / "declarations.json"
+    path = folder / "declarations.json"
     with files.replacing(path) as draft:
         draft.write_text(json.dumps(shapes))
     return path

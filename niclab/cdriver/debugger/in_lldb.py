@@ -5,16 +5,21 @@ from __future__ import annotations
 import os
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import lldb  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 if TYPE_CHECKING:
+    from niclab.cdriver.debugger import niclab_answer_views as answer_views
     from niclab.cdriver.debugger import niclab_views as views
 else:
     sys.path.insert(0, os.path.dirname(__file__))
+    import niclab_answer_views as answer_views
     import niclab_views as views
+
+IN_ANSWER = "NICLAB_IN_ANSWER" in os.environ  # and not in the reference driver, whose structures hold more
+shown: Any = answer_views if IN_ANSWER else views
 
 
 class Value:
@@ -49,6 +54,16 @@ class Value:
         kind = self._value.GetTarget().FindFirstType(struct_name)
         return Value(self._value.CreateValueFromAddress(struct_name, int(self), kind))
 
+    def _structure(self) -> Any:
+        kind = self._value.GetType()
+        return (kind.GetPointeeType() if kind.IsPointerType() else kind).GetCanonicalType().GetUnqualifiedType()
+
+    def kind(self) -> str:
+        return str(self._structure().GetName().split()[-1]) if self._structure().GetNumberOfFields() else ""
+
+    def members(self) -> list[tuple[str, views.Value]]:
+        return [(each.name, self[each.name]) for each in self._structure().fields if each.name]
+
     def call_peek(self, offset: int, width: int) -> int:
         call = f"region_peek((struct region *){int(self)}, {offset}, {width})"
         return int(Value(self._value.GetTarget().EvaluateExpression(call)))
@@ -61,7 +76,7 @@ def summary(value: Any, session: object) -> str:
     kind = value.GetType()
     name = (kind.GetPointeeType() if kind.IsPointerType() else kind).GetUnqualifiedType().GetName()
     try:
-        return views.VIEWS[name.split()[-1]](Value(value.GetNonSyntheticValue()))
+        return shown.VIEWS[name.split()[-1]](Value(value.GetNonSyntheticValue()))
     except FAILURES:  # not set yet, most likely
         return "<unreadable>"
 
@@ -74,6 +89,18 @@ def nic_in_hand(context: Any) -> Value:
     raise LookupError(views.NO_PORT)
 
 
+def variables(context: Any) -> Iterator[Value]:
+    """The arguments of each function, from the selected one outwards. Other variables may not be set yet."""
+    for frame in list(context.GetThread())[context.GetFrame().GetFrameID() :]:
+        yield from (Value(each) for each in frame.arguments if each.GetError().Success())
+
+
+def draw(context: Any, which: str) -> str:
+    if IN_ANSWER:
+        return answer_views.rings(variables(context), FAILURES)
+    return views.rings(nic_in_hand(context), which)
+
+
 def command(show: Callable[[Any, str], str]) -> Callable[..., None]:
     def invoke(debugger: Any, argument: str, context: Any, result: Any, session: object) -> None:
         try:
@@ -84,17 +111,17 @@ def command(show: Callable[[Any, str], str]) -> Callable[..., None]:
     return invoke
 
 
-ring = command(lambda context, which: views.rings(nic_in_hand(context), which))
+ring = command(draw)
 regs = command(lambda context, _: views.registers(nic_in_hand(context)))
 packet = command(
-    lambda context, text: views.hex_dump(Value(context.GetFrame().EvaluateExpression(text or "packet")))
+    lambda context, text: shown.hex_dump(Value(context.GetFrame().EvaluateExpression(text or "packet")))
 )
-niclab = command(lambda context, _: views.HELP)
+niclab = command(lambda context, _: shown.HELP)
 
 
 def __lldb_init_module(debugger: Any, session: object) -> None:
-    for name in views.VIEWS:
+    for name in shown.VIEWS:
         debugger.HandleCommand(f"type summary add --python-function {__name__}.summary {name}")
-    for name in ("ring", "regs", "packet", "niclab"):
+    for name in ("ring", "packet", "niclab", *(() if IN_ANSWER else ("regs",))):
         debugger.HandleCommand(f"command script add --function {__name__}.{name} {name}")
-    print(views.HELP, flush=True)
+    print(shown.HELP, flush=True)

@@ -37,6 +37,12 @@ class Value(Protocol):
     def text(self) -> str: ...
     def read(self, length: int) -> bytes: ...
     def cast(self, struct_name: str) -> Value: ...
+    def kind(self) -> str:
+        """The name of the structure that this is or points to, or else nothing."""
+
+    def members(self) -> list[tuple[str, Value]]:
+        """Of that structure."""
+
     def call_peek(self, offset: int, width: int) -> int:
         """Run `region_peek` on this region in the program."""
 
@@ -50,7 +56,7 @@ def _names(declared: dict[str, Any], value: int) -> str:
     return " | ".join(words)
 
 
-def _flags(shape: str, value: Value, member: str = "flags") -> str:
+def flag_names(shape: str, value: Value, member: str = "flags") -> str:
     return _names(next(each for each in SHAPES[shape] if each["name"] == member), int(value)) or "0"
 
 
@@ -58,17 +64,17 @@ def _flags(shape: str, value: Value, member: str = "flags") -> str:
 
 
 def descriptor(value: Value) -> str:
-    flags = _flags("virtio.desc", value["flags"])
+    flags = flag_names("virtio.desc", value["flags"])
     link = f", next={int(value['next'])}" if "NEXT" in flags else ""
     return f"Descriptor(addr={int(value['addr']):#x}, len={int(value['len'])}, flags={flags}{link})"
 
 
 def avail(value: Value) -> str:
-    return f"Avail(flags={_flags('virtio.avail', value['flags'])}, idx={int(value['idx'])})"
+    return f"Avail(flags={flag_names('virtio.avail', value['flags'])}, idx={int(value['idx'])})"
 
 
 def used(value: Value) -> str:
-    return f"Used(flags={_flags('virtio.used', value['flags'])}, idx={int(value['idx'])})"
+    return f"Used(flags={flag_names('virtio.used', value['flags'])}, idx={int(value['idx'])})"
 
 
 def used_element(value: Value) -> str:
@@ -85,7 +91,7 @@ def virtqueue(value: Value) -> str:
     )
 
 
-def _ethernet(packet: Value) -> str:
+def ethernet(packet: Value) -> str:
     head = packet["data"].read(14)
     return f"{head[6:12].hex(':')} > {head[:6].hex(':')}, type 0x{head[12:].hex()}"
 
@@ -93,20 +99,24 @@ def _ethernet(packet: Value) -> str:
 def packet(value: Value) -> str:
     owner, where = int(value["owner"]), f"at device address {int(value['device_address']):#x}"
     if owner == 1:
-        return f"<packet of {int(value['length'])} bytes, {_ethernet(value)}, {where}>"
+        return f"<packet of {int(value['length'])} bytes, {ethernet(value)}, {where}>"
     return f"<buffer {where}, owned by {'the pool' if owner == 0 else 'a card'}>"
 
 
 def hex_dump(value: Value) -> str:
     # Only a program's own packet has a length: of a card's, the start is shown.
     data = value["data"].read(min(int(value["length"]), 2048) if int(value["owner"]) == 1 else 64)
-    rows = [packet(value)]
+    return "\n".join([packet(value), *hex_rows(data)])
+
+
+def hex_rows(data: bytes) -> list[str]:
+    rows = []
     for start in range(0, len(data), 16):
         row = data[start : start + 16]
         rows.append(
             f"{start:04x}  {row.hex(' '):47}  {''.join(chr(b) if 32 <= b < 127 else '.' for b in row)}"
         )
-    return "\n".join(rows)
+    return rows
 
 
 def pool(value: Value) -> str:
@@ -153,13 +163,13 @@ def draw_ring(queue: Value) -> str:
             row[4] = f"id {head}, len {int(element['len'])}"
             if queue["name"].text() != "control" and head < size and int(queue["in_flight"][head]["token"]):
                 frames.append(
-                    f"descriptor {head}: {_ethernet(queue['in_flight'][head]['token'].cast('niclab_packet'))}"
+                    f"descriptor {head}: {ethernet(queue['in_flight'][head]['token'].cast('niclab_packet'))}"
                 )
         table.append([*row[:5], f"<- {row[5]}" if row[5] else ""])
-    return "\n".join([virtqueue(queue), *_as_loop(table), *frames])
+    return "\n".join([virtqueue(queue), *as_loop(table), *frames])
 
 
-def _as_loop(table: list[list[str]]) -> list[str]:
+def as_loop(table: list[list[str]]) -> list[str]:
     """Headings and rows, with a line that leads from the last row back to the first."""
     widths = [max(map(len, column)) for column in zip(*table)]  # noqa: B905 (Python 3.9)
     edges = ["   ", ".->", *["|  "] * (len(table) - 3), "'--"]
@@ -170,17 +180,17 @@ def _as_loop(table: list[list[str]]) -> list[str]:
 
 
 def _piece(value: Value) -> str:
-    flags = _flags("virtio.desc", value["flags"]).replace("NEXT", f"NEXT {int(value['next'])}")
+    flags = flag_names("virtio.desc", value["flags"]).replace("NEXT", f"NEXT {int(value['next'])}")
     return f"{int(value['len'])} bytes at {int(value['addr']):#x}{'' if flags == '0' else f', {flags}'}"
 
 
 def rx_descriptor(value: Value) -> str:
-    status = _flags("ixgbe.rx_desc", value["status"], "status")
+    status = flag_names("ixgbe.rx_desc", value["status"], "status")
     return f"RxDescriptor(addr={int(value['addr']):#x}, status={status})"
 
 
 def tx_descriptor(value: Value) -> str:
-    command = _flags("ixgbe.tx_desc", value["command"], "command")
+    command = flag_names("ixgbe.tx_desc", value["command"], "command")
     return f"TxDescriptor(addr={int(value['addr']):#x}, command={command})"
 
 
@@ -217,13 +227,13 @@ def draw_ixgbe_ring(ring: Value) -> str:
         if lent:
             shape, member = ("rx_desc", "status") if receives else ("tx_desc", "command")
             descriptor = ring[shape][slot]
-            flags = _flags(f"ixgbe.{shape}", descriptor[member], member)
+            flags = flag_names(f"ixgbe.{shape}", descriptor[member], member)
             row[1:] = "done" if done else "card", f"{int(descriptor['addr']):#x}", flags
             if done and int(ring["buffers"][slot]):
-                frames.append(f"descriptor {slot}: {_ethernet(ring['buffers'][slot])}")
+                frames.append(f"descriptor {slot}: {ethernet(ring['buffers'][slot])}")
         here = ", ".join(name for name, index in pointers.items() if index == slot)
         table.append([*row, f"<- {here}" if here else ""])
-    return "\n".join([ixgbe_ring(ring), *_as_loop(table), *frames])
+    return "\n".join([ixgbe_ring(ring), *as_loop(table), *frames])
 
 
 def _is_ixgbe(nic: Value) -> bool:
