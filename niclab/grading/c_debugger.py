@@ -18,7 +18,13 @@ def command(debugger: str, program: str, functions: Sequence[str], first_call: i
     prefix = ["env", *(f"{name}={value}" for name, value in variables.items())]
     if debugger == "gdb":
         breaks = [f"break {name} if {condition}" for name in names]
-        return [*prefix, "gdb", *options("gdb", "set confirm off", *breaks, "run", "niclab"), "--args", program]
+        return [
+            *prefix,
+            "gdb",
+            *options("gdb", "set confirm off", *breaks, "run", "niclab"),
+            "--args",
+            program,
+        ]
     steps = [
         "settings set auto-confirm true",
         *(f"breakpoint set --name {name} --condition '{condition}'" for name in names),

@@ -35,7 +35,13 @@ def command(debugger: str, function: str, program: Sequence[str], more: Sequence
     if debugger == "lldb":
         return ["lldb", *options("lldb", f"breakpoint set --name {function}", "run"), *more, "--", *program]
     settings = ["set breakpoint pending on", "set filename-display basename"]
-    return ["gdb", *options("gdb", *settings, f"break {function}", "run", "niclab"), *more, "--args", *program]
+    return [
+        "gdb",
+        *options("gdb", *settings, f"break {function}", "run", "niclab"),
+        *more,
+        "--args",
+        *program,
+    ]
 
 
 def options(debugger: str, *commands: str) -> list[str]:

@@ -56,7 +56,9 @@ class Value:
 
     def _structure(self) -> Any:
         kind = self._value.GetType()
-        return (kind.GetPointeeType() if kind.IsPointerType() else kind).GetCanonicalType().GetUnqualifiedType()
+        return (
+            (kind.GetPointeeType() if kind.IsPointerType() else kind).GetCanonicalType().GetUnqualifiedType()
+        )
 
     def kind(self) -> str:
         return str(self._structure().GetName().split()[-1]) if self._structure().GetNumberOfFields() else ""

@@ -20,13 +20,17 @@ Besides the debugger's own commands (next, step, finish, bt, print, continue, qu
   ring                   draw the queue that your function works on
   packet EXPRESSION      the bytes of a packet, such as packets[0]
   niclab                 this list"""
-NO_RING = "No ring is within reach here. Stop in a function that is given a queue, or your struct that holds one."
+NO_RING = (
+    "No ring is within reach here. Stop in a function that is given a queue, or your struct that holds one."
+)
 LARGEST = 256  # a ring that claims more descriptors has been corrupted
 
 
 def virtqueue(queue: Value) -> str:
     name = ("rx", "tx")[int(queue["index"]) % 2]
-    return f"<{name} queue of {int(queue['size'])}: {views.avail(queue['avail'])}, {views.used(queue['used'])}>"
+    return (
+        f"<{name} queue of {int(queue['size'])}: {views.avail(queue['avail'])}, {views.used(queue['used'])}>"
+    )
 
 
 def packet(value: Value) -> str:
@@ -36,7 +40,9 @@ def packet(value: Value) -> str:
 
 
 def hex_dump(value: Value) -> str:
-    return "\n".join([packet(value), *views.hex_rows(value["data"].read(min(int(value["length"]), 2048) or 64))])
+    return "\n".join(
+        [packet(value), *views.hex_rows(value["data"].read(min(int(value["length"]), 2048) or 64))]
+    )
 
 
 def draw_virtqueue(queue: Value) -> str:
@@ -45,7 +51,14 @@ def draw_virtqueue(queue: Value) -> str:
     table = [["", "desc.addr", "len", "flags", "next", "avail.ring", "used.id", "len", ""]]
     for n in range(size):
         each, used = queue["desc"][n], queue["used"]["ring"][n]
-        numbers = [each["addr"], each["len"], each["next"], queue["avail"]["ring"][n], used["id"], used["len"]]
+        numbers = [
+            each["addr"],
+            each["len"],
+            each["next"],
+            queue["avail"]["ring"][n],
+            used["id"],
+            used["len"],
+        ]
         row = [f"{int(number):#x}" for number in numbers]
         row.insert(2, views.flag_names("virtio.desc", each["flags"]))
         table.append([str(n), *row, _pointers(marks, n)])
@@ -62,7 +75,9 @@ def draw_82599_ring(owner: Value) -> str:
     for n in range(int(owner["size"])):
         each = owner["desc"][n]
         flags = views.flag_names(f"ixgbe.{name}_desc", each[member], member)
-        table.append([str(n), f"{int(each['addr']):#x}", f"{int(each[member]):#018x}", flags, _pointers(marks, n)])
+        table.append(
+            [str(n), f"{int(each['addr']):#x}", f"{int(each[member]):#018x}", flags, _pointers(marks, n)]
+        )
     return "\n".join([f"<{name} ring of {int(owner['size'])}>", *views.as_loop(table)])
 
 
