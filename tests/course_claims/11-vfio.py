@@ -1,8 +1,9 @@
 SHOWN = {
-    "wild": r"on the wire: +\[b'nobody but me.*in the diary: .*A FRAME FROM THE NETWORK.*0x0f",
+    "two-programs": r"physical address 0x[0-9a-f]{6,7}\n$",
+    "wild": r"^on the cable: \[b'nobody but me[^']*'\]\nin the diary: .*A FRAME FROM THE NETWORK.*0x0f",
     "confined": r"device address 0x1[0-9a-f]{8}>",
-    "fault": r"stopped a write to the page at 0x8000000.*address-outside-dma",
-    "own-memory": r"faults: \[\].*addr=0x2121",
+    "fault": r"^[^\n]*a write to the page at 0x8000000.*\[address-outside-dma\]",
+    "own-memory": r"^faults: \[\].*addr=0x2121",
     "legacy": r"ACCESS_PLATFORM",
 }
 

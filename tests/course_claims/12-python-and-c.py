@@ -1,5 +1,5 @@
 SHOWN = {
-    "both": r"C driver.*from C to Python",
+    "both": r"^<a0: C driver, rx 0, tx 1> to <a1[^>]*rx 1, tx 0> \[b'[^']*from C to Python\.+'\]\n$",
     "traces": r"Mine does what the reference does",
     "stepper": r"C driver.*LOAD\(",
     "volatile": r"wait_for:.*volatile.*wait_for:",
