@@ -40,7 +40,7 @@ class Card:
             offered |= regs.device_feature << 32 * word
         if missing := self._wanted & ~offered:
             raise ValueError(f"{self.device.name} does not offer {Feature.names(missing)}")
-        self.features = self._wanted | offered & (Feature.VERSION_1 | Feature.MAC | Feature.ACCESS_PLATFORM)
+        self.features = self._wanted | offered & (Feature.VERSION_1 | Feature.ACCESS_PLATFORM)
         for word in (0, 1):  # always both, because a card may still hold what its last driver accepted
             regs.driver_feature_select = word
             regs.driver_feature = self.features >> 32 * word & 0xFFFF_FFFF

@@ -21,6 +21,7 @@ PUBLIC = {
     "niclab.experiments",
     "niclab.graph",
     "niclab.labkit",
+    "niclab.labkit.ixgbe",
     "niclab.measure",
     "niclab.model82599",
     "niclab.traffic",

@@ -12,6 +12,7 @@ from vm import debian
 
 import niclab
 from niclab.conformance import CHECKS, DRIVERS, Cable, run_check
+from niclab.labkit import HEADER_SIZE
 from pydriver import DeviceTimeoutError
 from pydriver.virtio import Feature, Status
 from pydriver.virtio.transport import find_transport
@@ -89,15 +90,16 @@ def test_the_diagnosis_finds_nothing_wrong_with_a_working_port(lab):
 def test_the_bring_up_by_hand_gets_the_modern_header(lab, monkeypatch):
     """The card keeps to the legacy one until a driver has written both words of its features."""
     monkeypatch.syspath_prepend(course.FOLDER)
-    from by_hand import HEADER, Card
+    from by_hand import Card
 
     lab.open("a0").close()  # the kit's driver leaves no MRG_RXBUF behind, with which both headers are alike
-    far, tx = lab.open("a1"), Card(lab, "a0").tx
+    far, card = lab.open("a1"), Card(lab, "a0")
     [frame] = frames(1)
-    tx.buffers[0].write_bytes(HEADER, frame)
-    tx.desc[0].addr, tx.desc[0].len = tx.buffers[0].device_address, HEADER + len(frame)
+    tx, packet = card.tx, card.pool.alloc(frame)
+    packet.clear_headroom(HEADER_SIZE)
+    tx.desc[0].addr, tx.desc[0].len = packet.device_address - HEADER_SIZE, HEADER_SIZE + len(frame)
     tx.avail.idx = 1
-    tx.kick()
+    tx.notify()
     assert far.receive(PATIENCE) == [frame]
 
 
