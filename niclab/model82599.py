@@ -35,13 +35,13 @@ class WireFrame(NamedTuple):
 
 
 class Model:
-    """The model behind an embedded lab. Its clock and speed are the whole lab's, so use a private one."""
+    """The model behind an embedded lab. Its clock and speed apply to the whole lab, so use a private one."""
 
     def __init__(self, lab: Lab | Platform) -> None:
         platform = lab if isinstance(lab, Platform) else lab.platform
         if not self.is_behind(platform):
             raise SetupError(
-                'these ports are not the 82599 model: connect(nic="82599", platform="embedded") gives it'
+                'these ports are not the 82599 model. Use connect(nic="82599", platform="embedded")'
             )
         assert isinstance(platform, EmbeddedPlatform)
         self._platform = platform

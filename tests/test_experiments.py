@@ -114,3 +114,11 @@ def test_two_nodes_give_four_placements_around_the_cards(monkeypatch, tmp_path):
     assert numa.placements(near=1) == expected
     with pytest.raises(SetupError, match="no node 2"), numa.placed(numa.Placement(0, 2)):
         pass
+
+
+def test_a_ticker_that_is_closed_in_a_run_ends_by_itself():
+    with niclab.connect(private=True) as lab:
+        with Ticker(lab, "a0") as ticker:
+            ticker.start(10, 3600)
+        assert ticker._process.returncode == 0  # It did not have to be killed.
+        lab.open("a0")

@@ -1,4 +1,4 @@
-"""What stands between this machine and the one in the papers."""
+"""How this machine differs from the one in the papers."""
 
 from niclab.lab import Lab
 from niclab.measure.machine import describe_machine
@@ -8,7 +8,7 @@ from pydriver.platforms.linux import PciFunction
 
 
 def is_emulated(lab: Lab, port: str) -> bool:
-    """Whether a program plays this card, and with it the bus, the DMA and any IOMMU."""
+    """Whether a program emulates this card, and with it the bus, the DMA and any IOMMU."""
     return lab.platform.name == "embedded" or PciFunction(lab.platform.port(port)).id[0] == virtio.VENDOR
 
 
@@ -23,11 +23,11 @@ def caveats(lab: Lab | None = None) -> list[str]:
     if machine["load"] > (machine["cores"] or 1):
         found.append(
             f"This machine is busy (load {machine['load']} on {machine['cores']} cores), so the times "
-            "include waiting for a core. Run it again when it is quiet."
+            "include waiting for a core. Measure again when it is idle."
         )
     if lab and any(is_emulated(lab, port) for port in lab.ports):
-        player = "the kit's model" if Model.is_behind(lab) else "QEMU"
+        emulator = "the kit's model" if Model.is_behind(lab) else "QEMU"
         found.append(
-            f"The cards are played by {player}, which is far slower than hardware and needs a core too."
+            f"The cards are emulated by {emulator}. It is much slower than hardware, and needs a core too."
         )
     return found

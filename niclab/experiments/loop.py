@@ -36,6 +36,7 @@ class Loop:
             stack.callback(self._drain)
             for nic in self.nics:
                 nic.wait_for_link()
+            self._drain()  # frames that an earlier user left on the cable would stay in the loop
             for nic in self.nics:
                 nic.send([frame] * IN_FLIGHT)
             self._ports = stack.pop_all()
@@ -50,7 +51,7 @@ class Loop:
         while (now := time.perf_counter()) < start + seconds or moved < 4 * IN_FLIGHT:
             if now > start + seconds + 10 * DEVICE_TIMEOUT:
                 raise DeviceTimeoutError(
-                    f"the frames on the cable of {self.port} are gone: is it plugged in?"
+                    f"no frames come back on the cable of {self.port}. Check that it is plugged in"
                 )
             before = moved
             for _ in range(LOOKS):
@@ -84,5 +85,5 @@ def cabled_port(lab: Lab) -> str:
     """The first port whose cable has both ends here. Real cards come before emulated ones."""
     names = [name for name, port in lab.ports.items() if port.peer]
     if not names:
-        raise PortError("no cable has both ends in this machine: set NICLAB_PLATFORM=embedded")
+        raise PortError("a loop needs both ends of a cable in this machine. Set NICLAB_PLATFORM=embedded")
     return min(names, key=lambda name: is_emulated(lab, name))

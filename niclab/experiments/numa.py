@@ -63,13 +63,13 @@ def placements(near: int | None = None) -> dict[str, Placement]:
 def placed(placement: Placement) -> Iterator[None]:
     """In the block, this thread and the memory that it is the first to touch are on those nodes."""
     known = nodes()
-    if strangers := set(placement) - set(known):
-        raise SetupError(f"there is no node {min(strangers)} to use here; the nodes are {list(known)}")
+    if unknown := set(placement) - set(known):
+        raise SetupError(f"there is no node {min(unknown)} to use here; the nodes are {list(known)}")
     cpus, mode, mask, wanted = os.sched_getaffinity(0), ctypes.c_int(), _Mask(), _Mask()
     _policy("get", ctypes.byref(mode), mask, MAX_NODES, 0, 0)
     wanted[placement.memory // 64] = 1 << placement.memory % 64
-    _policy("set", MPOL_PREFERRED, wanted, MAX_NODES)
     try:
+        _policy("set", MPOL_PREFERRED, wanted, MAX_NODES)
         os.sched_setaffinity(0, known[placement.thread])
         yield
     finally:

@@ -49,9 +49,9 @@ def lack_of_iommu() -> str:
 
 
 def iotlb_caveats(lab: Lab) -> list[str]:
-    """A guest's IOMMU is played by its hypervisor, even for a real card that is passed through."""
+    """A guest's IOMMU is emulated by its hypervisor, even for a real card that is passed through."""
     real = lab.platform.name != "embedded" and not describe_machine()["hypervisor"]
-    return [] if real else ["Cannot show here: misses in the IOMMU's TLB, since this IOMMU is emulated."]
+    return [] if real else ["Cannot show here: misses in the IOMMU's TLB, because this IOMMU is emulated."]
 
 
 @contextmanager
@@ -74,12 +74,14 @@ def behind_iommu(size: int) -> Iterator[Lab]:
 def _confirm(lab: Lab, size: int, fix: str) -> None:
     if page_size(lab) != size:
         raise SetupError(
-            f"the kernel gave no huge pages: {fix}" if size == HUGE else "the kernel merged the pages"
+            f"the kernel gave no huge pages: {fix}"
+            if size == HUGE
+            else "the kernel merged the small pages into huge ones"
         )
 
 
 def still_port(size: int, ring_size: int = 512) -> StillPort:
-    """A still 82599 with its rings and buffers in such pages. No IOMMU is involved: only the CPU's TLB."""
+    """An in-memory 82599 with its rings and buffers in such pages. They matter only to the CPU's TLB."""
     _check(size)
     if sys.platform != "linux":
         raise SetupError("only Linux lets a program choose the size of its pages: use the VM")
@@ -110,6 +112,6 @@ class _PagedPlatform(StillPlatform):
         libc.mmap.restype = ctypes.c_void_p
         access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_FIXED
         if libc.mmap(*span, access, flags, -1, ctypes.c_long(0)) != page.virtual_address:
-            raise MemoryError("the kernel has no memory for a still card")
+            raise MemoryError("the kernel has no memory for an in-memory card")
         libc.madvise(*span, self._advice)  # if it refuses, `page_size` tells
         return page

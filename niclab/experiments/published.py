@@ -12,6 +12,8 @@ LANGUAGES = (
     "Emmerich et al., The Case for Writing Network Drivers in High-Level Programming Languages, ANCS 2019"
 )
 
+DISSERTATION = "Paul Emmerich's dissertation"
+
 BEST_MPPS = {"C": 27.4, "Python": 0.14}  # on one core at 3.3 GHz, in both directions together
 # The median and the 99.99th percentile in µs, at 0.1 Mpps
 WAKE_UP = {"poll": (3.8, 5.8), "interrupt": (7.7, 11.0), "gap 10 µs": (11.3, 15.3), "gap 200 µs": (107, 240)}
@@ -45,14 +47,14 @@ def ring_size(report: Report, loads: Sequence[str] = ("light load", "overload"))
 
 
 def interrupts(report: Report) -> None:
-    for place, quantity in enumerate(("median latency", "slowest frames")):
+    for place, quantity in enumerate(("median latency", "tail latency")):
         figures = {mode: WAKE_UP[mode][place] for mode in ("poll", "interrupt")}
         _add(report, IXY, quantity, "µs", "published", figures)
 
 
 def throttling(report: Report) -> None:
     """What a gap between interrupts adds to the latency with interrupts and no gap."""
-    for place, quantity in enumerate(("added to the median", "added to the slowest")):
+    for place, quantity in enumerate(("added to the median", "added to the tail")):
         plain = WAKE_UP["interrupt"][place]
         figures = {mode: both[place] - plain for mode, both in WAKE_UP.items() if mode.startswith("gap")}
         _add(report, IXY, quantity, "µs", "published", figures)
@@ -75,7 +77,7 @@ def profile(report: Report) -> None:
 
 
 def prefetching(report: Report) -> None:
-    _add(report, IXY, "gain", "%", "published, at most", {"CPU at\n1.2 GHz": 31})
+    _add(report, DISSERTATION, "gain", "%", "published, at most", {"CPU at 1.2 GHz": 31})
 
 
 def pages_without_iommu(report: Report) -> None:

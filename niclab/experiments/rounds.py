@@ -1,4 +1,4 @@
-"""Timing a forwarder's rounds on a still card: the typical one, and the slow ones that a mean hides."""
+"""Timing a forwarder's rounds on an in-memory card: the typical one, and the slow ones that a mean hides."""
 
 import gc
 import math
@@ -16,7 +16,7 @@ from niclab.apps.app import MAX_BATCH
 from niclab.measure import Report, StillPort
 from pydriver import SetupError
 
-PERCENTILES = {"median": 50, "99 %": 99, "99.99 %": 99.99, "slowest": 100}
+PERCENTILES = {"median": 50, "99 %": 99, "99.99 %": 99.99, "maximum": 100}
 CHUNK = 50  # rounds between two looks at the deadline
 STRETCHES, STRETCH = 41, 200e-6  # seconds: far less than the kernel lets a task run before it takes the core
 
@@ -52,7 +52,7 @@ def round_times(port: StillPort, step: Callable[[], object], rounds: int = 30_00
 
 
 def round_times_in_c(rounds: int = 30_000, batch: int = 32) -> Any:
-    """The same for the C driver's forwarder, on its own still 82599."""
+    """The same for the C driver's forwarder, on its own in-memory 82599."""
     if not 1 <= batch <= MAX_BATCH:
         raise ValueError(f"a batch has 1 to {MAX_BATCH} frames, not {batch}")
     program = cdriver.build("release", "forward_cost") / "forward_cost"
@@ -72,7 +72,9 @@ def add_percentiles(report: Report, series: str, microseconds: Sequence[float]) 
     for name, percent in PERCENTILES.items():
         report.add("time", "µs", series, name, float(np.percentile(microseconds, percent, method="higher")))
     if len(microseconds) < 10_000:
-        report.notes.append(f"{series}: with {len(microseconds):,} rounds, 99.99 % is simply the slowest.")
+        report.notes.append(
+            f"{series}: with {len(microseconds):,} rounds, 99.99 % is the same as the maximum."
+        )
 
 
 class Pauses:

@@ -1,5 +1,6 @@
 """The process of a `Ticker`. For each line `RATE SECONDS` it sends, and then prints how many frames."""
 
+import select
 import socket
 import sys
 import time
@@ -14,7 +15,9 @@ from pydriver.platforms.embedded import EmbeddedPlatform
 def _send(nic: Nic, rate: float, seconds: float) -> int:
     sent, start = 0, time.monotonic()
     while sent < rate * seconds and (not sent or time.monotonic() < start + seconds):
-        time.sleep(max(0.0, start + sent / rate - time.monotonic()))  # it leaves the cores to the others
+        # Sleeping leaves the cores to the others. The input ends when the ticker is closed.
+        if select.select([sys.stdin], [], [], max(0.0, start + sent / rate - time.monotonic()))[0]:
+            break
         packet = nic.pool.alloc(FRAME)
         packet[STAMP] = now().to_bytes(8, "big")
         if nic.tx_batch([packet]):

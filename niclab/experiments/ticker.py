@@ -37,7 +37,11 @@ class Ticker:
             text=True,
             start_new_session=True,  # a notebook's Stop button is for the receiver
         )
-        self._hear()
+        try:
+            self._hear()
+        except BaseException:  # such as a notebook's Stop button: nobody could close this ticker afterwards
+            self.close()
+            raise
 
     def _hear(self) -> None:
         assert self._process.stdout
@@ -70,10 +74,13 @@ class Ticker:
         return now() - int.from_bytes(packet[STAMP], "big")
 
     def close(self) -> None:
-        with suppress(subprocess.TimeoutExpired, ValueError):  # the latter if it was closed before
-            self._process.communicate(timeout=STOP_TIMEOUT)
-        self._process.kill()
-        self._process.wait()
+        """End the process and give the port back. A run that is under way is cut short."""
+        try:
+            with suppress(subprocess.TimeoutExpired, ValueError):  # the latter if it was closed before
+                self._process.communicate(timeout=STOP_TIMEOUT)
+        finally:
+            self._process.kill()
+            self._process.wait()
 
     def __enter__(self) -> Self:
         return self

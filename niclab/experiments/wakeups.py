@@ -16,7 +16,7 @@ def waits_for_interrupt(gap: float, rate: float = 100e3, frames: int = 200) -> t
     """
     if not 1e4 <= rate <= 1e9 / STEP:
         raise ValueError(
-            f"this steps a microsecond at a time, so the rate is 10,000 to 1,000,000, not {rate}"
+            f"the rate must be 10,000 to 1,000,000 frames a second, not {rate}: the clock steps by 1 µs"
         )
     with niclab.connect(nic="82599", platform="embedded", interrupts=True, private=True) as lab:
         sender, receiver, model = lab.open("a0"), lab.open("a1", mode="interrupt"), Model(lab)

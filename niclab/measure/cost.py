@@ -1,4 +1,4 @@
-"""The comparisons that run on a still card: the cost of each path, against ring size, and memory."""
+"""The comparisons that run on an in-memory card: the cost of each path, against ring size, and memory."""
 
 import re
 import sys
@@ -17,7 +17,7 @@ C_TARGETS = {"82599": 120, "virtio": 160}
 COMPILED_OVER_C, PYTHON_LOOP_A_BATCH, INTERPRETED = 1.2, 3000, 7000
 COMPARED = ("c", "cython", "batch", "numpy", "python")
 RING_SIZES = (64, 128, 256, 512, 1024, 2048, 4096)
-FLAT = 1.02  # the dearest ring size over the cheapest
+FLAT = 1.02  # the most expensive ring size over the cheapest
 MEMORY_PACKETS, MEMORY_SAMPLES = 100_000_000, 10
 
 METHOD = (
@@ -28,7 +28,7 @@ COUNTING = f"{METHOD}. Instructions are callgrind's count over {COUNTED_ROUNDS} 
 
 
 def cost(repeats: int = 5, nics: Sequence[str] = tuple(NICS), profile: int = 0) -> Report:
-    """With `profile`, the notes name so many of the dearest functions of each path."""
+    """With `profile`, the notes name so many of the most expensive functions of each path."""
     report = Report("cost", "The driver's cost a packet", _with_times(repeats), varied="path")
     settings = [Setting(path, nic, BATCH) for nic in nics for path in COMPARED]
     counts = instructions(settings)
@@ -45,9 +45,9 @@ def cost(repeats: int = 5, nics: Sequence[str] = tuple(NICS), profile: int = 0) 
         report.at_most(f"{nic}, interpreted", total["python"], INTERPRETED)
     report.notes += [f"{path}: {PATHS[path]}" for path in COMPARED]
     for each in settings if profile else ():
-        dearest = list(counts[each].by_function.items())[:profile]
+        largest = list(counts[each].by_function.items())[:profile]
         report.notes.append(
-            f"{each.nic}, {each.path}: " + ", ".join(f"{_plain(f)} {n:,.0f}" for f, n in dearest)
+            f"{each.nic}, {each.path}: " + ", ".join(f"{_plain(f)} {n:,.0f}" for f, n in largest)
         )
     return report
 

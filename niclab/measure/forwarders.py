@@ -1,4 +1,4 @@
-"""One forwarder on each path through the drivers, and what it costs on a still card.
+"""One forwarder on each path through the drivers, and what it costs on an in-memory card.
 
 Each receives a batch of 64-byte frames, changes one byte of each, and sends them.
 """
@@ -110,7 +110,7 @@ def forwarder(setting: Setting, cell: str = "") -> tuple[StillPort, Callable[[in
 def nanoseconds(setting: Setting) -> float:
     """One timed run: the thread's CPU time a packet, less the card's turns.
 
-    Asking for CPU time is a system call, too dear for each turn, so those are timed by the clock. A turn in
+    Asking for CPU time is a system call, too slow for each turn, so those are timed by the clock. A turn in
     which another task had the core spoils its stretch, and the median leaves such stretches out.
     """
     rounds = max(1, STRETCH_PACKETS.get(setting.path, 20_000) // max(setting.batch, 4))

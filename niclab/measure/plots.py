@@ -1,12 +1,20 @@
-"""Drawing a report. Cases that are numbers give lines, and others bars. Whiskers span all the repeats."""
+"""Drawing a report. Cases that are numbers give lines, and others bars. Whiskers span all the repeats.
+
+No text stands among the data, so none can cover it: the legend is below the panels, and a bar's value is in a
+column beside them. Bars are horizontal, so that each name has a line of its own.
+"""
 
 from __future__ import annotations
 
+import math
+import textwrap
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from niclab.charts import Chart
 from niclab.measure.machine import summary
@@ -16,61 +24,119 @@ if TYPE_CHECKING:
     from niclab.measure.report import Report, Result
 
 WIDE_RANGE = 20  # from this ratio of largest to smallest on, an axis is logarithmic
+# In inches. A chart of this width fits a notebook on a small screen without being scaled down.
+WIDTH, LINES_HEIGHT, BAR_HEIGHT, TEXT_HEIGHT, LETTER_WIDTH = 8.5, 3.3, 0.19, 0.21, 0.09
+BETWEEN_CASES = 0.6  # in bars
 
 
 def draw(report: Report) -> Chart:
-    groups = report.by_quantity()
+    groups, colours = report.by_quantity(), _colours(report.results)
+    columns = 2 if len(groups) > 1 else 1
+    rows = math.ceil(len(groups) / columns)
+    longest = max(map(len, colours), default=0)
+    in_a_row = max(1, int(WIDTH / (0.7 + LETTER_WIDTH * longest)))  # of the legend
+    height = 0.8 + TEXT_HEIGHT * math.ceil(len(colours) / in_a_row)
+    height += rows * max(map(_height, groups.values()), default=0)
     with rc_context({"text.parse_math": False}):  # a name with two dollar signs is still a name
-        figure = Chart(figsize=(max(7.5, 5.5 * len(groups)), 4.4), layout="constrained")
-        figure.suptitle(report.title)
-        figure.supxlabel(summary(report.machine), fontsize="x-small", color="dimgrey")
+        figure = Chart(figsize=(WIDTH, height), layout="constrained")
+        figure.suptitle(textwrap.fill(report.title, 80))
+        figure.supxlabel(textwrap.fill(summary(report.machine), 140), fontsize="x-small", color="dimgrey")
+        panels, legend = figure.subfigures(1, 1, squeeze=False)[0, 0], {}
         for place, (heading, results) in enumerate(groups.items(), 1):
-            axes = figure.add_subplot(1, len(groups), place)
-            series: dict[str, list[Result]] = {}
-            for result in results:
-                series.setdefault(result.series, []).append(result)
-            if any(isinstance(result.case, str) for result in results):
-                _bars(axes, series)
+            axes = panels.add_subplot(rows, columns, place, axisbelow=True)
+            if _has_bars(results):
+                _bars(axes, results, colours)
+                axes.set(xlabel=heading, ylabel=report.varied if (place - 1) % columns == 0 else "")
             else:
-                _lines(axes, series)
-            if _is_wide([result.spread.median for result in results]):
-                axes.set_yscale("log")
-                axes.yaxis.set_minor_formatter(NullFormatter())
-            else:
-                top = max(result.spread.high for result in results)
-                axes.set_ylim(min(0, *(each.spread.low for each in results)), 1.2 * top if top > 0 else 1)
-            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: rounded(value)))
-            axes.set(xlabel=report.varied, ylabel=heading, axisbelow=True)
-            axes.grid(axis="y", alpha=0.3)
-            axes.legend(fontsize="small")
+                _lines(axes, results, colours, width=WIDTH / columns - 1)
+                axes.set(xlabel=report.varied, ylabel=heading)
+            legend |= {name: handle for handle, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+        panels.legend(legend.values(), legend, loc="outside lower center", ncols=in_a_row, frameon=False)
     return figure
 
 
-def _lines(axes: Axes, series: dict[str, list[Result]]) -> None:
-    for name, results in series.items():
-        x, y = [float(each.case) for each in results], [each.spread.median for each in results]
-        style = "s--" if results[0].published else "o-"
-        axes.errorbar(x, y, _whiskers(results), fmt=style, capsize=3, label=name)
-    cases = sorted({float(each.case) for results in series.values() for each in results})
+def _colours(results: list[Result]) -> dict[str, str]:
+    """A series has one colour in all panels. "X, published" has the colour of X, with dashes or hatching."""
+    own: dict[str, str] = {}
+    colours = {}
+    for each in results:
+        name = each.series.partition(", published")[0] if each.published else each.series
+        colours[each.series] = own.setdefault(name, f"C{len(own)}")
+    return colours
+
+
+def _has_bars(results: list[Result]) -> bool:
+    return any(isinstance(each.case, str) for each in results)
+
+
+def _height(results: list[Result]) -> float:
+    if not _has_bars(results):
+        return LINES_HEIGHT
+    bars = len(results) + BETWEEN_CASES * len({each.case for each in results})
+    return 0.6 + max(1.6, BAR_HEIGHT * bars)
+
+
+def _lines(axes: Axes, results: list[Result], colours: Mapping[str, str], width: float) -> None:
+    for name in dict.fromkeys(each.series for each in results):
+        own = [each for each in results if each.series == name]
+        x, y = [float(each.case) for each in own], [each.spread.median for each in own]
+        style = {"fmt": "s--", "markerfacecolor": "none"} if own[0].published else {"fmt": "o-"}
+        axes.errorbar(x, y, _whiskers(own), capsize=3, color=colours[name], label=name, **style)
+    cases = sorted({float(each.case) for each in results})
     if _is_wide(cases):
         axes.set_xscale("log")
         axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
-    if len(cases) <= 12:
-        axes.set_xticks(cases, [rounded(case) for case in cases])
-    axes.margins(y=0.15)
+    ticks = _spaced(cases, width)
+    axes.set_xticks(ticks, [rounded(case) for case in ticks])
+    _scale(axes, axes.yaxis, results)
 
 
-def _bars(axes: Axes, series: dict[str, list[Result]]) -> None:
-    cases = list(dict.fromkeys(each.case for results in series.values() for each in results))
-    width = 0.8 / len(series)
-    for number, (name, results) in enumerate(series.items()):
-        x = [cases.index(each.case) + (number + 0.5) * width - 0.4 for each in results]
-        y = [each.spread.median for each in results]
-        hatch = "//" if results[0].published else None
-        bars = axes.bar(x, y, width, yerr=_whiskers(results), capsize=3, label=name, hatch=hatch)
-        axes.bar_label(bars, [rounded(value) for value in y], fontsize="small", padding=2)
-    axes.set_xticks(range(len(cases)), [str(case) for case in cases])
-    axes.margins(y=0.25)
+def _spaced(cases: list[float], width: float) -> list[float]:
+    """The cases whose labels have room beside each other on an axis of `width` inches."""
+    places = [math.log(case) for case in cases] if _is_wide(cases) else cases
+    inches = 0.9 * width / (places[-1] - places[0] or 1)  # the rest of the width is the axis's margins
+    kept, free_from = [], -math.inf
+    for case, place in zip(cases, places, strict=True):
+        half = LETTER_WIDTH * (len(rounded(case)) + 1) / 2
+        if place * inches - half >= free_from:
+            kept.append(case)
+            free_from = place * inches + half
+    return kept
+
+
+def _bars(axes: Axes, results: list[Result], colours: Mapping[str, str]) -> None:
+    y, middles = 0.0, {}
+    for case in dict.fromkeys(each.case for each in results):
+        own = [each for each in results if each.case == case]
+        middles[" ".join(str(case).split())] = y + (len(own) - 1) / 2
+        for each in own:
+            value, repeated = each.spread.median, len(each.spread.values) > 1
+            look = {"hatch": "///", "edgecolor": "white", "linewidth": 0} if each.published else {}
+            whisker = {"xerr": _whiskers([each]), "capsize": 3} if repeated else {}
+            axes.barh(y, value, 0.9, color=colours[each.series], label=each.series, **look, **whisker)
+            beside = axes.get_yaxis_transform()
+            axes.annotate(rounded(value), (1, y), (5, 0), beside, "offset points", va="center_baseline")
+            y += 1
+        y += BETWEEN_CASES
+    axes.set_yticks(list(middles.values()), list(middles))
+    axes.set_ylim(y - BETWEEN_CASES - 0.2, -0.8)  # from the top down, as in the table
+    _scale(axes, axes.xaxis, results)
+
+
+def _scale(axes: Axes, axis: Axis, results: list[Result]) -> None:
+    """Set up the axis that carries the measured values. Percentages are never drawn logarithmically."""
+    name = "x" if axis is axes.xaxis else "y"
+    low, high = min(each.spread.low for each in results), max(each.spread.high for each in results)
+    if low > 0 and _is_wide([each.spread.median for each in results]) and "%" not in results[0].unit:
+        axes.set(**{f"{name}scale": "log", f"{name}lim": (low / 2, high * 2)})
+        axis.set_major_locator(LogLocator(numticks=6 if name == "x" else 9))
+        axis.set_minor_formatter(NullFormatter())
+    else:
+        margin = 0.06 * (max(0, high) - min(0, low)) or 1
+        axes.set(**{f"{name}lim": (low - margin if low < 0 else 0, max(0, high) + margin)})
+        axis.set_major_locator(MaxNLocator(4 if name == "x" else 6, steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: rounded(value)))
+    axis.grid(alpha=0.3)
 
 
 def _whiskers(results: list[Result]) -> list[list[float]]:

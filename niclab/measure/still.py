@@ -38,7 +38,7 @@ class StillPort:
         platform: StillPlatform | None = None,  # one that has its DMA memory from elsewhere
     ) -> None:
         if nic not in NICS:
-            raise PortError(f"a still card is one of {', '.join(NICS)}, not {nic!r}")
+            raise PortError(f"an in-memory card is one of {', '.join(NICS)}, not {nic!r}")
         self.lab = Lab(platform or StillPlatform(nic, ring_size or 256))
         self.lab._place = object()  # it competes with no other lab, so a later cell does not close it
         primitives.observers.append(_finish_reset)
@@ -136,7 +136,7 @@ class StillPlatform(Platform):
         return StillDevice(self)
 
     def _watch(self, port: Port) -> NoReturn:
-        raise PortError("a still card lives in one process, so look at the port that you opened")
+        raise PortError("an in-memory card cannot be watched. Use the port that you opened, `port.nic`")
 
     def _new_huge_page(self) -> Memory:
         return _memory(HUGE_PAGE, "dma", device_address=HUGE_PAGE * (len(self.dma.pages) + 1), owner=self)

@@ -57,6 +57,8 @@ class Departures:
 
     def __repr__(self) -> str:
         return (
-            f"mean rate off by {100 * self.rate_error:+z.3f} %; gaps off by {with_time_unit(self.gap_error)} "
+            f"{len(self.gaps) + 1:,} frames on the wire, mean rate off by {100 * self.rate_error:+z.3f} %\n"
+            f"median gap {with_time_unit(float(np.median(self.gaps)))}, "
+            f"gaps off by {with_time_unit(self.gap_error)} "
             f"(root mean square), at worst {with_time_unit(self.worst_gap_error)}"
         )

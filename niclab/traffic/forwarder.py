@@ -1,5 +1,7 @@
 """A forwarder whose costs are stated rather than suffered, so that the right measurement of it is known."""
 
+import math
+
 from niclab.traffic.errors import TrafficError
 from niclab.units import parse_duration
 from pydriver import Batch, Nic
@@ -40,6 +42,26 @@ class TimedForwarder:
     @property
     def holds_frames(self) -> bool:
         return len(self._batch) > 0
+
+    def drop_waiting(self) -> bool:
+        """Drop the frames of this round, and a batch from the ring. Returns whether there were any."""
+        self._rx.receive(self._batch)
+        found = self.holds_frames
+        self._batch.free()
+        return found
+
+    def begin(self, now: float) -> None:
+        """Let a run's first round start at `now`, so that the run does not depend on those before it."""
+        if not self.holds_frames:
+            self.wakes_at = now
+
+    def skip_empty_rounds(self, now: float) -> None:
+        """A stepped clock jumps over the time in which no frame is on its way. The empty rounds go on in it.
+
+        Without this, a round would always start just as a frame is sent, which is that frame's worst case.
+        """
+        if not self.holds_frames and (late := now - self.wakes_at) >= 1:  # The clock steps whole nanoseconds.
+            self.wakes_at += math.ceil(late / self.empty_round) * self.empty_round
 
     def poll(self, now: float) -> bool:
         """End the round if its time is over, and begin the next. Returns whether frames moved."""

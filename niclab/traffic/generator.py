@@ -81,6 +81,7 @@ class Generator(App):
         self._start: float | None = None
         self._sending = True
         self._cut_short = False
+        self.broke_off = False  # By an error or by Ctrl-C, so that frames may still be on their way.
         self._late = 0.0
         self._last_handed = self._last_moved = 0.0
         self._drained: float | None = None  # When the card was seen to have sent the last frame.
@@ -102,9 +103,12 @@ class Generator(App):
     # The loop
 
     def run(self, duration: float | None = None, on_tick: Callable[[], None] | None = None) -> None:
+        self.broke_off = True
         try:
             if self._arrivals:
                 self._arrivals.discard_waiting()
+            if isinstance(self._forwarder, TimedForwarder):
+                self._forwarder.begin(self.clock.now())
             for queue, rate in self._limits.items():
                 self.sender.queues[queue].rate_limit = rate
             self._dropped_before = self._own_drops()
@@ -115,6 +119,7 @@ class Generator(App):
             self._stop_sending()
             for queue in () if self.sender.closed else self._limits:
                 self.sender.queues[queue].rate_limit = None
+        self.broke_off = False
 
     def step(self) -> bool:
         moved = self._sending and self._send()
@@ -123,12 +128,12 @@ class Generator(App):
             moved |= self._in_rings != before
             if not self._in_rings:
                 self._drained = self._last_moved = self._elapsed()
-        if forwarder := self._forwarder:
-            moved |= (
-                forwarder.poll(self.clock.now())
-                if isinstance(forwarder, TimedForwarder)
-                else bool(forwarder())
-            )
+        if isinstance(forwarder := self._forwarder, TimedForwarder):
+            if self.clock.stepped:
+                forwarder.skip_empty_rounds(self.clock.now())
+            moved |= forwarder.poll(self.clock.now())
+        elif forwarder:
+            moved |= bool(forwarder())
         if self._arrivals:
             moved |= self._arrivals.poll() if self._drained is None else self._straggler(self._arrivals)
         if moved:

@@ -90,14 +90,14 @@ class Histogram:
         if ax is None:
             from matplotlib import pyplot
 
-            ax = pyplot.subplots(figsize=(7, 3.5), layout="constrained")[1]
+            ax = pyplot.subplots(figsize=(8.5, 3.5), layout="constrained")[1]
         steps = [(each.value_iterated_to, each.percentile) for each in self._filled().get_recorded_iterator()]
         times, shares = np.array([(steps[0][0], 0.0), *steps]).T
         ax.step(times / 1e3, shares, where="post", label=label)
         ax.set(xlabel=f"latency in µs, by {self.clock}", ylabel="% of frames", ylim=(0, 101))
         ax.grid(True, alpha=0.3)
         if label:
-            ax.legend(loc="lower right")
+            ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)  # Beside the curves.
         return ax
 
     def __repr__(self) -> str:

@@ -1,7 +1,7 @@
 """A port that sends and one that receives, and the calibration of what is measured between them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal, Self
 
@@ -15,10 +15,11 @@ from niclab.traffic.errors import TrafficError
 from niclab.traffic.flows import FIRST_STREAM, Flow, Traffic
 from niclab.traffic.generator import Beside, Generator
 from niclab.traffic.histogram import Histogram
+from niclab.traffic.leftovers import clear_leftovers
 from niclab.traffic.result import Result
 from niclab.traffic.stamps import SPACING, HardwareStamps, SoftwareStamps, clock_offset
 from niclab.units import as_seconds, parse_count
-from pydriver import Extra, Nic, PortError, cards
+from pydriver import DeviceError, Extra, Nic, PortError, cards
 from pydriver.nic import BATCH
 
 RING_SIZE = 4096  # On an 82599. It carries the card over the moments in which Python is busy.
@@ -49,6 +50,7 @@ class Tester:
         receive = self._peer if receive == "peer" else receive
         self.on_tick: Callable[[], None] | None = None  # `run` calls it ten times a second. It may raise.
         self._streams = 0
+        self._latest: Generator | None = None
         self._stamped_at: int | None = None  # The link's speed when the cards' clocks were started.
         self._cables: dict[object, Histogram] = {}
         with ExitStack() as stack:
@@ -111,6 +113,7 @@ class Tester:
         if sink and not self.receiver:
             raise TrafficError("recording what arrives needs a port that receives")
         kind = self._kind_of_stamps(latency, method, flows)
+        self._recover(forwarder)
         return self._generator(
             self.receiver,
             flows,
@@ -123,6 +126,15 @@ class Tester:
             forwarder=forwarder,
             sink=sink,
         )
+
+    def _recover(self, forwarder: Beside | None) -> None:
+        """A run that broke off must not show in the next one's counts, nor in the model's wire record."""
+        if self._latest and self._latest.broke_off:
+            clear_leftovers(self.sender, self.receiver, forwarder, self._clock())
+            if self.model:
+                with suppress(DeviceError):  # It may not be recording, or have overflowed.
+                    self.model.wire(self.sender.name)
+            self._latest = None
 
     def _generator(
         self,
@@ -146,9 +158,10 @@ class Tester:
             )
             numbered = [index for index, flow in enumerate(flows) if flow.numbered]
             stamps = HardwareStamps(self.sender, receiver, self._offset_to(receiver), name, numbered, spacing)
-        return Generator(
+        self._latest = Generator(
             self.sender, receiver, flows, clock=clock, first_stream=first_stream, stamps=stamps, **options
         )
+        return self._latest
 
     # Latency
 
@@ -186,8 +199,8 @@ class Tester:
             return compare
         # Reading a modelled register takes far longer than a cable does, so time must stand still for it.
         running = self.model.clock == "real"
-        self.model.stop_clock()
         try:
+            self.model.stop_clock()
             offset = compare()
         finally:
             if running:
@@ -203,6 +216,7 @@ class Tester:
                 if isinstance(ends, str):
                     return f"not measured: {ends}"
                 tester, far = ends
+                tester._recover(None)
                 flow = Flow(rate=CALIBRATION_RATE)
                 generator = tester._generator(far, [flow], kind, spacing=1, count=CALIBRATION_FRAMES)
                 generator.run()

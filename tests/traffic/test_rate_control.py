@@ -236,3 +236,50 @@ def test_the_commands_on_a_stepped_clock():
     assert result_of("rfc2544", *options.split())["sizes"][0]["throughput_pps"] == pytest.approx(
         1e6, rel=0.05
     )
+
+
+def stop_after(turns):
+    """A sink that presses Ctrl-C when so many frames have arrived."""
+    frames = itertools.count(1)
+
+    def sink(frame, time_ns):
+        if next(frames) == turns:
+            raise KeyboardInterrupt
+
+    return sink
+
+
+@pytest.mark.parametrize("method", ["software", "hardware", "gaps"])
+def test_a_run_that_was_interrupted_does_not_show_in_the_next(lab, method):
+    tester, forwarder = forwarded(lab, per_frame="2us")
+
+    def measure():
+        result = tester.run(Flow(rate="200kpps"), count=300, latency=True, forwarder=forwarder)
+        assert result.sent == result.received == len(tester.model.wire("a0")) == 300
+        return result.latency.count, result.latency.mean, result.latency.maximum
+
+    first = measure()
+    with pytest.raises(KeyboardInterrupt):
+        tester.run(Flow(rate="1Mpps"), method=method, count=5000, forwarder=forwarder, sink=stop_after(100))
+    assert forwarder.holds_frames
+    assert measure() == pytest.approx(first, rel=0.002)  # A timestamp counts in steps of 6.4 ns.
+
+
+def test_nor_does_it_in_real_time(lab):
+    tester = Tester(lab)
+    tester.model.speed = 100
+    tester.sender.wait_for_link()
+    tester.model.record("a0")
+    tester.model.allow("a0", tx=50)  # The other frames stay in the ring, however slow this machine is.
+    with pytest.raises(KeyboardInterrupt):
+        tester.run(Flow(rate="20kpps"), method="hardware", count=2000, sink=stop_after(50))
+    assert tester.sender.reclaim_sent()
+    tester.model.allow("a0")
+    result = tester.run(Flow(rate="20kpps"), method="hardware", count=200)
+    assert result.received == len(tester.model.wire("a0")) == 200
+
+
+def test_a_lone_frame_meets_an_idle_forwarder_anywhere_in_its_round(lab):
+    tester, forwarder = forwarded(lab, per_frame="2us", per_round="5us")
+    latency = tester.run(Flow(rate="10kpps"), count=1000, latency=True, forwarder=forwarder).latency
+    assert 7000 < latency.minimum < 9000 and 11_000 < latency.maximum < 12_500
