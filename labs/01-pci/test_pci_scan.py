@@ -57,14 +57,17 @@ class Function(ConfigSpace):
     def _load(self, offset, width):
         self.reads += 1
         if self.reads > MAX_READS:
-            because = "it goes round in circles: nothing makes a device's pointers lead to an end"
+            because = (
+                "your loop does not end. "
+                "A device's pointers can form a cycle, so remember which offsets you have visited"
+            )
             self.case.fail("a walk that ends", f"{MAX_READS} reads of one function", because, LIST)
         return super()._load(offset, width)
 
     def _store(self, offset, width, value):
         if self.behind is None or not 0x18 <= offset < 0x1C:
             saw = f"a write of {value:#x} at offset {offset:#x} of a function"
-            self.case.fail("only reads, but for a bridge's bus numbers", saw, "looking must change nothing")
+            self.case.fail("no writes, except to a bridge's bus numbers", saw, "looking must change nothing")
         super()._store(offset, width, value)
 
 
@@ -85,7 +88,9 @@ class Ecam(Region):
                 return None
             if len(claiming) > 1:
                 because = "their ranges, from secondary to subordinate, overlap"
-                self.case.fail(f"one way to bus {wanted}", "two bridges claim it", because, BRIDGES)
+                self.case.fail(
+                    f"exactly one bridge that leads to bus {wanted}", "two bridges claim it", because, BRIDGES
+                )
             bus, number = claiming[0].behind, claiming[0].content[0x19]
         return bus.get((device, function)) if offset & 0xFFF < 256 else None
 
@@ -114,7 +119,7 @@ def test_header(case):
     case.note(f"the same header now lies at {device << 15:#x} in a larger space, with nothing after it")
     because = "every offset counts from `base`"
     expect_same(case, case.student.identify(ecam, device << 15), function.identity, because, HEADER)
-    because = "a read that nobody answers gives all ones, and no vendor has that id"
+    because = "if no device answers, a read returns all ones. No vendor has the id 0xffff"
     expect_same(case, case.student.identify(ecam, device + 1 << 15), None, because, HEADER)
 
 
@@ -134,10 +139,13 @@ def test_capabilities(case):
     function = Function(case)
     function.content[0x06:0x08] = bytes(2)
     wanted = function.link(plain_entries(case))
-    because = "each entry has its id, then the offset of the next, which may be lower; 0 ends the list"
+    because = (
+        "each entry has its id and then the offset of the next entry. "
+        "That offset may be lower, and 0 ends the list"
+    )
     expect_list(case, function, wanted, "the list has five entries", because)
     wanted = function.link(plain_entries(case), low_bits=True)
-    because = "the low two bits of every pointer are reserved, and are no part of the offset"
+    because = "the low two bits of every pointer are reserved, so mask them off"
     expect_list(case, function, wanted, "the pointers now have their low bits set", because)
     function.content[0x06:0x08] = b"\xef\xff"
     because = "the pointer is valid only if the status register says so"
@@ -185,7 +193,7 @@ def test_structures(case):
         entry, _ = virtio_entry(case, case.random.choice(sorted(TYPES)), **decoy)
         expect_structures(case, [entry, *entries], wanted, f"a further, first entry {situation}", because)
     entry, _ = virtio_entry(case, case.random.choice(sorted(TYPES)))
-    because = "the device lists the one that it prefers first"
+    because = "use the first entry of each type. The device lists its preferred entry first"
     expect_structures(case, [*entries, entry], wanted, "one type occurs twice", because)
 
 
@@ -211,10 +219,12 @@ def test_broken_lists(case):
     offsets = list(plain)
     for end in (offsets[case.random.randint(1, 3)], offsets[0], offsets[-1], 0x3C):
         wanted = function.link(plain, end)
-        because = "the list ends before an entry that was seen already, and at a pointer into the header"
+        because = (
+            "stop at an entry that you have already visited, and at a pointer that points into the header"
+        )
         expect_list(case, function, wanted, f"the last entry points to {end:#x}", because)
     function.content[offsets[3] : offsets[3] + 2] = b"\xff\x40"
-    because = "all ones is what a device that has gone reads as, and no capability has that id"
+    because = "a device that was removed reads as all ones. No capability has the id 0xff, so stop there"
     expect_list(case, function, wanted[:3], "the fourth entry's id reads 0xff", because)
 
 
@@ -225,7 +235,10 @@ def expect_functions(case, got, wanted, missed):
     places, right = sorted(map(address, got)), sorted(map(address, wanted))
     because = missed
     if set(right) < set(places):
-        because = "ghosts: a device without the multi-function bit may answer for every function"
+        because = (
+            "a device without the multi-function bit may answer for every function number. "
+            "List only its function 0"
+        )
     elif set(right) == set(places):
         because = "a function is listed twice"
     case.expect(places == right, " ".join(right), " ".join(places) or "none", because, "PCI 3.0, 3.2.2.3.4")
@@ -268,13 +281,25 @@ def survey(case, bus, number):
                 f"the bridge at {number:02x}:{device:02x}.{function} has primary {primary}, "
                 f"secondary {secondary} and subordinate {subordinate}"
             )
-            because = "it was not found, or not as a bridge; to reach it, all bridges above must pass its bus"
+            because = (
+                "you did not find this bridge, or did not see that it is one. "
+                "You can reach it only if its bus is in the range of every bridge above it"
+            )
             case.expect(secondary > number, f"a secondary bus above {number}", saw, because, BRIDGES)
-            case.expect(primary == number, f"primary {number}", saw, "that is the bus it is on", BRIDGES)
+            case.expect(
+                primary == number,
+                f"primary {number}",
+                saw,
+                "the primary bus is the bus that the bridge is on",
+                BRIDGES,
+            )
             because = "a write that was too wide reached the byte after the bus numbers"
             case.expect(each.content[0x1B] == LATENCY, "the byte at 0x1b stays", "it has changed", because)
             found += (below := survey(case, each.behind, secondary))
-            highest, because = max(one.bus for one in below), "subordinate is the highest bus behind it"
+            highest, because = (
+                max(one.bus for one in below),
+                "the subordinate bus is the highest bus number behind the bridge",
+            )
             case.expect(subordinate == highest, f"subordinate {highest}", saw, because, BRIDGES)
     return found
 

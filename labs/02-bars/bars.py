@@ -19,7 +19,7 @@ class Bar(NamedTuple):
 
 def size_bars(config: Region) -> list[Bar]:
     """The BARs that the device has, in the order of their numbers. It leaves the device as it was."""
-    raise NotImplementedError("step 1: write all ones to each BAR, and see which bits stay")
+    raise NotImplementedError("step 1: write all ones to each BAR, and see which bits read back as 1")
 
 
 class Window:
@@ -37,12 +37,12 @@ class Window:
         raise NotImplementedError("step 3: one access of the register's width, or two for 8 bytes")
 
     def read_counter(self, offset: int) -> int:
-        """Read a counter of 8 bytes that counts on meanwhile."""
+        """Read a counter of 8 bytes that keeps counting while you read it."""
         raise NotImplementedError("step 4: return a value that the counter really had")
 
 
 def read_mac(hardware: Hardware, common: tuple[int, int], device: tuple[int, int]) -> bytes | None:
-    """A VirtIO card's address, or None if it never holds still. Each structure is given as (bar, start)."""
+    """A VirtIO card's address, or None if it keeps changing. Each structure is given as (bar, start)."""
     raise NotImplementedError("step 5: read the six bytes within one generation")
 
 

@@ -44,14 +44,17 @@ class Config(ConfigSpace):
     def _store(self, offset, width, value):
         saw, expect = f"a {width}-byte write of {value:#x} at offset {offset:#x}", self.case.expect
         if 0x04 <= offset < 0x08:
-            because = "it reaches the status register too, where writing a 1 clears the record of an error"
+            because = "this write also reaches the status register. Writing a 1 there clears an error bit"
             cleared = value << 8 * (offset - 4) & ERRORS << 16
             expect(not cleared, "a write to the command register alone", saw, because, "PCI 3.0, 6.2.3")
         else:
             expected = "writes to the command register and the six BARs"
             expect(0x10 <= offset < 0x28, expected, saw, "the BARs lie from 0x10 to 0x27", SIZING)
             kinds = sum({1 if bar.is_io else 2 for bar in self.bars})
-            because = "meanwhile the device answers at a wrong address, which may be another device's"
+            because = (
+                "while a BAR changes, the device answers at a wrong address. "
+                "That address may belong to another device"
+            )
             saw += f", with the command register at {self.command:#06x}"
             expect(not self.command & kinds, "decoding is off while a BAR changes", saw, because, SIZING)
         super()._store(offset, width, value)
@@ -70,9 +73,12 @@ def expect_sized(case, config, bars, because):
     saw = "\n".join(map(show, got)) or "none"
     case.expect(len(got) == len(wanted), f"{len(wanted)} BARs", saw, because, SIZING)
     for number, value in enumerate(before):
-        now, because = config.peek(0x10 + 4 * number, 4), "sizing destroys the address, so put it back"
+        now, because = (
+            config.peek(0x10 + 4 * number, 4),
+            "sizing overwrites the BAR's address, so write the address back afterwards",
+        )
         case.expect(now == value, f"BAR{number} holds {value:#x} again", f"{now:#x}", because, SIZING)
-    expect_command(case, config, command, "it must be left as it was found")
+    expect_command(case, config, command, "restore the value that it had before")
 
 
 @step(1, "size a BAR", points=2)
@@ -90,7 +96,12 @@ def test_odd_layouts(case):
     pick = case.random.randint
     bars = [draw_bar(case, number, "mem32", pick(12, 20)) for number in (pick(1, 3), 5)]
     case.note("most of the device's BARs are missing")
-    expect_sized(case, Config(case, bars), bars, "a BAR that keeps no bit is missing, but others may follow")
+    expect_sized(
+        case,
+        Config(case, bars),
+        bars,
+        "a BAR that reads back as 0 is not implemented. The BARs after it may still exist",
+    )
 
     bars = [draw_bar(case, number, "io", bits) for number, bits in enumerate((2, 3, pick(4, 8)))]
     config = Config(case, bars)
@@ -98,7 +109,12 @@ def test_odd_layouts(case):
     expect_sized(case, config, bars, "an I/O BAR has two bits of flags, and bits 2 and 3 are address")
     config.writable[0x1A:0x1C] = bytes(2)
     case.note("the upper 16 bits of BAR2 are now wired to zero")
-    expect_sized(case, config, bars, "the size is the lowest bit that stays; those at the top need not")
+    expect_sized(
+        case,
+        config,
+        bars,
+        "the size is the lowest address bit that reads back as 1. The highest bits may read back as 0",
+    )
 
     bars = [draw_bar(case, 1, "mem64", pick(14, 24)), draw_bar(case, 4, "mem64", pick(33, 38), True)]
     case.note("the device has two 64-bit BARs, one of them larger than 4 GiB")
@@ -122,7 +138,7 @@ class Card:
         self.case.expect(self.config.command & 2, "memory decoding is on", "it is off", because)
         self.seen.append(access)
         if len(self.seen) > MAX_ACCESSES:
-            because = "a driver must not trust a device to end its loop"
+            because = "your loop ends only if the device behaves. Give up after a fixed number of tries"
             self.case.fail("the call returns", f"{MAX_ACCESSES} accesses", because)
 
 
@@ -185,7 +201,7 @@ def test_counter(case):
     def answer(number, at, width):
         expected, saw = "4-byte reads of the counter's halves", tell(card.seen[-1:])
         right = (number, width) == (bar, 4) and at - start - offset in (0, 4)
-        case.expect(right, expected, saw, "not every bus carries 8 bytes at once", WIDTHS)
+        case.expect(right, expected, saw, "some buses cannot read 8 bytes in one access", WIDTHS)
         values.append(values[-1] + 1000)
         return values[-2] >> 8 * (at - start - offset) & 0xFFFF_FFFF
 
@@ -214,7 +230,7 @@ def test_generation(case):
                 return (254 + len(macs)) % 256  # the first change makes it wrap
             right = (bar, width) == (second, 1) and 0 <= offset - device[1] < 6
             expected = "1-byte reads of config_generation and of the address"
-            because = "the address is an array of six bytes, and each is a register"
+            because = "the address is six registers of one byte each"
             case.expect(right, expected, tell(card.seen[-1:]), because, WIDTHS)
             reads.append(macs[-1][offset - device[1]])
             if len(reads) in changes:
@@ -237,7 +253,9 @@ def test_generation(case):
         saw = "None" if got is None else got.hex(":")
         case.expect(got == macs[-1], macs[-1].hex(":"), saw, because, GENERATION)
     got, _ = read_while_changing(range(3, MAX_ACCESSES, 6), "the address never stops changing")
-    case.expect(got is None, "None", "an address", "no attempt lay within one generation", GENERATION)
+    case.expect(
+        got is None, "None", "an address", "config_generation changed during every attempt", GENERATION
+    )
 
 
 def range_of(bar):
@@ -257,7 +275,10 @@ def expect_assigned(case, config, bars, ranges):
     others = config.peek(4, 2) & ~3
     case.note(", ".join(f"{name} is {start:#x} to {end:#x}" for name, (start, end) in ranges.items()))
     done = case.student.assign_bars(config, [describe(case, bar) for bar in bars], ranges)
-    because = "they fit, but only in an order that leaves no gaps; a BAR may end right at the range's end"
+    because = (
+        "the BARs fit, but only in an order that leaves no gaps. "
+        "A BAR may end exactly at the end of the range"
+    )
     case.expect(done, "True", "False", because)
     placed = [pci.read_bar(config, bar.index, bar.size) for bar in bars]
     for bar in placed:
@@ -294,7 +315,7 @@ def test_assignment(case):
     case.note("the range io is one byte too small")
     done = case.student.assign_bars(config, [describe(case, bar) for bar in wide], ranges)
     case.expect(not done, "False", "True", "a range's end is the first address that is not in it")
-    because = "it wrote before it knew that everything fits"
+    because = "you wrote a BAR before you knew that all of them fit"
     case.expect(config.content == before, "the device is as it was", "it has changed", because)
 
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-/* The device address of a byte. False if it has none that we may know. */
+/* The device address of a byte. False if its page is not present, or the kernel hides the address. */
 bool translate(struct region *pagemap, uint64_t virtual_address, uint64_t *device_address) {
     todo("step 1: look the page up with region_read(), and add the offset within it");
 }
@@ -26,17 +26,17 @@ bool take(struct buffers *pool, struct buffer *buffer) {
     todo("step 3: hand out a free buffer");
 }
 
-/* One holder is done with a buffer. False, with nothing changed, if that buffer is not out. */
+/* One holder gives a buffer back. If it is not in use, change nothing and return false. */
 bool put(struct buffers *pool, uint64_t virtual_address) {
     todo("step 3: make the buffer free again");
 }
 
-/* A buffer gets one more holder. False, with nothing changed, if that buffer is not out. */
+/* Add one holder to a buffer. If it is not in use, change nothing and return false. */
 bool share(struct buffers *pool, uint64_t virtual_address) {
     todo("step 6: count the buffer's holders");
 }
 
-/* Some bytes as the fewest segments of at most `longest`. 0 if a page has no device address. */
+/* Cover a range with the fewest segments of at most `longest` bytes. 0 if a page has no device address. */
 size_t scatter(struct region *pagemap, uint64_t start, uint64_t length, uint64_t longest,
                struct segment *segments) {
     todo("step 7: go page by page, and join what is adjacent for the device");

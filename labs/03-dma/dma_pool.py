@@ -19,7 +19,7 @@ class Segment(NamedTuple):
 
 
 def translate(pagemap: Region, virtual_address: int) -> int | None:
-    """The device address of a byte, or None if it has none that we may know."""
+    """The device address of a byte. None if its page is not present, or the kernel hides the address."""
     raise NotImplementedError("step 1: look the page up, and add the offset within it")
 
 
@@ -39,14 +39,14 @@ class Buffers:
         raise NotImplementedError("step 3: hand out a free buffer")
 
     def put(self, virtual_address: int) -> bool:
-        """One holder is done with a buffer. False, with nothing changed, if that buffer is not out."""
+        """One holder gives a buffer back. If it is not in use, change nothing and return False."""
         raise NotImplementedError("step 3: make the buffer free again")
 
     def share(self, virtual_address: int) -> bool:
-        """A buffer gets one more holder. False, with nothing changed, if that buffer is not out."""
+        """Add one holder to a buffer. If it is not in use, change nothing and return False."""
         raise NotImplementedError("step 6: count the buffer's holders")
 
 
 def scatter(pagemap: Region, start: int, length: int, longest: int) -> list[Segment]:
-    """Some bytes as the fewest segments of at most `longest`. Empty if a page has no device address."""
+    """Cover a range with the fewest segments of at most `longest` bytes. Empty if a page has no address."""
     raise NotImplementedError("step 7: go page by page, and join what is adjacent for the device")

@@ -26,7 +26,10 @@ class Area:
     def _entry(self, page):
         self.reads += 1
         if self.reads > MAX_READS:
-            because = "it translates in a loop that does not advance, or for each byte; once a page is enough"
+            because = (
+                "you translate in a loop that does not advance, or once for each byte. "
+                "Once for each page is enough"
+            )
             self.case.fail("a few reads for each page", f"{MAX_READS} reads of the pagemap", because)
         number = page - self.start // PAGE
         return self.entries[number] if 0 <= number < len(self.entries) else 0
@@ -59,7 +62,7 @@ def test_translate(case):
         (0, 0, "entries are 8 bytes apart, and hold the number of a frame, not its address"),
         (0, case.random.randrange(1, PAGE), "the offset within the page stays the same"),
         (1, PAGE - 1, "the bits above the frame's number are flags"),
-        (2, 1, "any frame but 0 is a real one"),
+        (2, 1, "every frame number except 0 is valid"),
         (3, case.random.randrange(PAGE), "a frame's number may need more than 32 bits"),
     ):
         address = area.start + PAGE * page + offset
@@ -94,7 +97,10 @@ class Ledger:
         self.holders = {}
         self.pool = case.student.Buffers(area.pagemap, start, end - start)
         self.reads = area.reads
-        self.count("a buffer lies aligned, wholly within the memory, and in a page that has an address")
+        self.count(
+            "a buffer must be aligned, must lie completely inside the memory, "
+            "and must be in a page that has an address"
+        )
 
     def count(self, because):
         got, free = self.pool.available, len(self.places) - len(self.holders)
@@ -105,15 +111,27 @@ class Ledger:
         because = "a read of the pagemap is a system call: translate when the pool is made"
         expect(self.area.reads == self.reads, "no further use of the pagemap", "a read", because)
         if len(self.holders) == len(self.places):
-            expect(buffer is None, "no buffer", "one", "every buffer is out, so this one has two owners")
+            expect(
+                buffer is None, "no buffer", "one", "every buffer is in use, so this one now has two owners"
+            )
             return None
-        expect(buffer is not None, "a buffer", "none", "a buffer was lost: not all of them are out")
+        expect(
+            buffer is not None, "a buffer", "none", "your pool has lost a buffer: not all of them are in use"
+        )
         address, saw = buffer.virtual_address, f"the one at {buffer.virtual_address:#x}"
-        because = "a buffer lies aligned, wholly within the memory, and in a page that has an address"
+        because = (
+            "a buffer must be aligned, must lie completely inside the memory, "
+            "and must be in a page that has an address"
+        )
         expect(address in self.places, "one of the pool's buffers", saw, because)
-        expect(address not in self.holders, "a free buffer", saw, "that one is out: it now has two owners")
+        expect(
+            address not in self.holders,
+            "a free buffer",
+            saw,
+            "that buffer is already in use, so it now has two owners",
+        )
         right = self.area.device_address(address)
-        because = "pages that are neighbours for the process need not be neighbours for a card"
+        because = "two pages with adjacent virtual addresses may have device addresses that are far apart"
         got = buffer.device_address
         expect(got == right, f"the device address {right:#x}", hex(got), because)
         self.holders[address] = 1
@@ -122,7 +140,7 @@ class Ledger:
     def take_all(self):
         while self.take() is not None:
             pass
-        self.count("every buffer is out")
+        self.count("every buffer is in use")
 
     def change(self, method, address, because):
         """Give back or share. `because` explains a wrong verdict."""
@@ -133,13 +151,15 @@ class Ledger:
             if not self.holders[address]:
                 del self.holders[address]
         self.count(
-            "a buffer is free when its last holder gives it back" if out else "a refusal changes nothing"
+            "a buffer is free when its last holder gives it back"
+            if out
+            else "a call that returns False must change nothing"
         )
 
     def give_back(self, count):
         chosen = self.case.random.sample(list(self.holders), count)
         for address in chosen:
-            self.change("put", address, "that buffer is out, and buffers come back in any order")
+            self.change("put", address, "that buffer is in use, and buffers come back in any order")
         return chosen
 
 
@@ -190,12 +210,16 @@ def test_sharing(case):
     ledger.take_all()
     one, other = case.random.sample(ledger.places, 2)
     for address in (one, other, one):
-        ledger.change("share", address, "that buffer is out")
+        ledger.change("share", address, "that buffer is in use")
     for address in (one + 1, area.start + area.size):
         ledger.change("share", address, "no buffer starts at that address")
     for address in (one, other, one, one, one):
-        ledger.change("put", address, "a buffer is given back once by each holder, and no more often")
-    ledger.change("share", one, "that buffer is free: its next owner would not know of this holder")
+        ledger.change("put", address, "a buffer is given back once by each holder, and not more often")
+    ledger.change(
+        "share",
+        one,
+        "that buffer is free, so it cannot be shared. The next take() would give it a second owner",
+    )
     ledger.take_all()
     ledger.give_back(len(ledger.places))
 
@@ -219,7 +243,13 @@ def expect_segments(case, area, offset, length, longest):
     pieces = [(area.device_address(cuts[n]), cuts[n + 1] - cuts[n]) for n in range(len(cuts) - 1)]
     got = case.student.scatter(area.pagemap, start, length, longest)
     if not all(address for address, _ in pieces):
-        case.expect(not got, "no segments", tell(got), "a page has no address, and half a frame is no use")
+        case.expect(
+            not got,
+            "no segments",
+            tell(got),
+            "one of the pages has no device address. "
+            "A card cannot use a part of a frame, so return no segments",
+        )
         return
     runs = joined(pieces)
     because = "a segment may cross into the next page only if that lies in the next frame"

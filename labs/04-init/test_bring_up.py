@@ -67,7 +67,7 @@ class Scripted(Common):
 
     def _load(self, offset, width):
         if len(self.device.accesses) > MAX_ACCESSES:
-            because = "a driver must not trust a device to end its loop"
+            because = "your loop ends only if the device behaves. Give up after a fixed number of tries"
             self.case.fail("the call returns", f"{MAX_ACCESSES} accesses", because)
         self.expect_no_early_dma()
         value = super()._load(offset, width)
@@ -82,10 +82,13 @@ class Scripted(Common):
         elif (
             offset == STATUS and value & ~self.file.status & Status.FEATURES_OK and not value & Status.FAILED
         ):
-            because = "after a refusal, only a reset opens the negotiation again"
+            because = "after the device has refused the features, you must reset it before you try others"
             expect(not self.has_refused, "a reset", "FEATURES_OK once more", because, SEQUENCE)
             for feature, needs in self.case.starter.NEEDS.items():
-                because = "each feature needs one of its own, in the set that is finally accepted"
+                because = (
+                    "a feature in NEEDS may be accepted only together with a feature that it needs. "
+                    "Check this on the final set"
+                )
                 expected = f"{names(feature)} only with {names(needs).replace('|', 'or')}"
                 expect(accepted & needs or not accepted & feature, expected, names(accepted), because, NEEDS)
             if accepted & self.refuses:
@@ -118,7 +121,7 @@ class Scripted(Common):
         self.case.expect(
             accepted == wanted, f"it accepts {names(wanted)}", names(accepted), because, SEQUENCE
         )
-        because = "the caller must learn what was agreed"
+        because = "return the features that were accepted"
         self.case.expect(returned == wanted, f"it returns {names(wanted)}", names(returned), because)
 
 
@@ -128,8 +131,8 @@ def test_start(case):
         card = Scripted(case, slow=slow)
         case.note(f"an earlier driver left the card running; its reset will last for {slow} reads")
         started = card.setup().start()
-        case.expect(started, "True", "False", "it must read the status 100 times before it gives up")
-        card.expect_state(STARTED, True, "a reset comes first, and then two bits are added")
+        case.expect(started, "True", "False", "read the status at least 100 times before you give up")
+        card.expect_state(STARTED, True, "reset the device first. Then set ACKNOWLEDGE, and then DRIVER")
 
 
 def negotiated(card, wanted):
@@ -148,7 +151,7 @@ def test_features(case):
     card.expect_features(features, both, "accept what is both offered and wanted, in both words of 32 bits")
     card.expect_state(STARTED | Status.FEATURES_OK, True, "FEATURES_OK ends the negotiation")
     features = negotiated(Scripted(case, refuses=ours), BASIC | ours)
-    because = "a device refuses by leaving FEATURES_OK clear, which shows only on reading back"
+    because = "a device refuses by leaving FEATURES_OK clear, so read the status back after you set it"
     case.expect(features is None, "None", names(features), because, SEQUENCE)
 
 
@@ -159,15 +162,23 @@ def expect_queues(card, ready, sizes, vectors):
         layout = RingLayout.contiguous(size, rings.memory.device_address)
         for name, wanted, because in (
             ("queue_enable", 1, "queue_select chooses the queue, and queue_enable is written last"),
-            ("queue_size", size, "it is the smaller of your size and the device's, and the device is told"),
+            (
+                "queue_size",
+                size,
+                "use the smaller of your size and the device's size, and write it to queue_size",
+            ),
             ("queue_msix_vector", vector, "each queue has a vector of its own"),
-            ("queue_desc", layout.desc, "the table starts this queue's memory, at its device address"),
+            (
+                "queue_desc",
+                layout.desc,
+                "the descriptor table is at the start of this queue's memory. Give its device address",
+            ),
             ("queue_driver", layout.avail, "the available ring follows the table, for the size in use"),
             ("queue_device", layout.used, "the used ring starts at the next multiple of 4096"),
         ):
             value = card.device.regs[name].peek(index)
             expect(value == wanted, f"{name} of queue {index} is {wanted:#x}", hex(value), because, QUEUES)
-        because = "the caller must learn the size in use"
+        because = "return the size that the queue really has"
         expect(rings.size == size, f"queue {index} is returned with size {size}", str(rings.size), because)
         needed, because = Queue.memory_size(size), "the card would write past its end"
         expect(rings.memory.size >= needed, f"{needed} bytes of memory", str(rings.memory.size), because)
@@ -175,7 +186,9 @@ def expect_queues(card, ready, sizes, vectors):
         because = "it is queue_notify_off times the multiplier, and need not follow from the queue's index"
         expect(rings.doorbell == doorbell, f"a doorbell at {doorbell:#x}", hex(rings.doorbell), because)
     blocks = {rings.memory.device_address for rings in ready.queues}
-    expect(len(blocks) == len(sizes), "memory for each queue", "they share it", "each has its own rings")
+    expect(
+        len(blocks) == len(sizes), "memory for each queue", "they share it", "each queue needs its own memory"
+    )
 
 
 def expect_ready(card, optional, features, because, size=16, vectors=(0, NO_VECTOR)):
@@ -242,9 +255,9 @@ def test_giving_up(case):
         card = Scripted(case, **flaw)
         case.note(f"this card {situation}")
         ready = card.setup().initialise(BASIC, case.random.sample(EXTRAS, 1), 16, [0, 1])
-        case.expect(ready is None, "None", "a card that is said to run", f"the card {situation}", SEQUENCE)
+        case.expect(ready is None, "None", "it returned Ready", f"the card {situation}", SEQUENCE)
         if "slow" not in flaw:
-            status, because = card.file.status, "a driver that gives up says so, and never sets DRIVER_OK"
+            status, because = card.file.status, "a driver that gives up sets FAILED, and never sets DRIVER_OK"
             failed = status & (Status.FAILED | Status.DRIVER_OK) == Status.FAILED
             case.expect(failed, "FAILED in the status", Status.names(status) or "0", because, SEQUENCE)
         card.expect_master(False)
@@ -254,7 +267,7 @@ def test_giving_up(case):
     card.file.layout = replace(card.file.layout, reset_reads=2 * MAX_ACCESSES)
     case.note("this card is started, with bus mastering on, and will never finish another reset")
     ready = setup.initialise(BASIC, [], 16, [0, 1])
-    case.expect(ready is None, "None", "a card that is said to run", "its reset never ends", SEQUENCE)
+    case.expect(ready is None, "None", "it returned Ready", "its reset never ends", SEQUENCE)
     card.expect_master(False)
 
 
@@ -267,7 +280,7 @@ def test_on_qemu(case):
     case.expect(ready, "a card that runs", "None")
     accepted = sum(device.regs["driver_feature"].peek(word) << 32 * word for word in (0, 1))
     for features in (accepted, ready.features):
-        because = "each feature needs one of its own"
+        because = "a feature in NEEDS may be accepted only together with a feature that it needs"
         case.expect(features == BASIC | extra, names(BASIC | extra), names(features), because, NEEDS)
     expect_queues(card, ready, [256, 256], [NO_VECTOR] * 2)
     rx, tx = (

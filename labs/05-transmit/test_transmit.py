@@ -24,8 +24,11 @@ class Setup:
         frames = self.case.frames(count)
         packets = [self.pool.alloc(frame) for frame in frames]
         queued, fit = self.driver.tx_batch(packets), min(count, room)
-        more = "it queued more than fit, or its count is wrong"
-        fewer = "it counts a descriptor as busy that the card has given back; tx_batch reclaims first"
+        more = "you queued more packets than fit, or returned a wrong count"
+        fewer = (
+            "you count a descriptor as busy that the card has given back. "
+            "tx_batch must call reclaim_sent first"
+        )
         self.case.expect(
             queued == fit, f"{fit}, as many as fit", str(queued), more if queued > fit else fewer
         )
@@ -53,8 +56,8 @@ class Setup:
         )
         self.case.expect(count == unsent, f"{unsent}", str(count), because, "VirtIO 1.2, 2.7.14")
         out = self.pool.capacity - self.pool.available
-        because = "a leak: every packet of a frame that the card has returned goes back to the pool"
-        self.case.expect(out == still_out, f"{still_out} buffers out of the pool", str(out), because)
+        because = "a leak: when the card returns a frame, you must free every packet of that frame"
+        self.case.expect(out == still_out, f"{still_out} buffers in use", str(out), because)
 
 
 def scripted(case, features=0, near_wrap=False):
@@ -66,9 +69,9 @@ def scripted(case, features=0, near_wrap=False):
 def expect_sent(case, nic, frames):
     because = "the descriptor must cover the header and the frame, no more and no less"
     if len(nic.tx.held) < len(frames):
-        because = "the card knows only of what avail.idx has announced"
+        because = "the card sees a frame only after you have advanced avail.idx past it"
     elif nic.tx.announced < len(frames):
-        because = "the frames are published, but the card is asleep until the doorbell rings"
+        because = "the frames are published, but the card does not look at them until you ring the doorbell"
     case.expect_frames(nic.transmit(), frames, because=because, look_at=RING)
 
 
@@ -109,7 +112,7 @@ def test_batches(case):
         before = nic.tx.doorbells
         frames += (queued := setup.batch(count, room=setup.size - len(frames)))
         rung, due = nic.tx.doorbells - before, int(bool(queued))
-        because = "one doorbell serves a whole batch, and an empty batch needs none"
+        because = "ring the doorbell once for the whole batch. Do not ring it for an empty batch"
         case.expect(rung == due, f"{due} doorbell", str(rung), because, RING)
     expect_sent(case, nic, frames)
 
@@ -135,12 +138,19 @@ def race(case, nic, setup):
             nic.tx.want_doorbell()
 
     nic.before_barrier = fall_asleep
-    case.note(
-        "the card is polling, but will stop, and ask for doorbells, just as the next frame is published"
-    )
+    case.note("the card is polling. It will stop and ask for doorbells just when you publish the next frame")
     frames = setup.batch(1, room=setup.size)
-    because = "the card's wish was read before the new avail.idx was visible to it: a load overtook a store"
-    case.expect(nic.tx.doorbells > before, "a doorbell", "none, so the frame stays", because, f"{RING}.4")
+    because = (
+        "you wrote avail.idx and then read whether the card wants a doorbell, with no full "
+        "barrier between the two. The CPU may do the read first"
+    )
+    case.expect(
+        nic.tx.doorbells > before,
+        "a doorbell",
+        "no doorbell, so the frame is never sent",
+        because,
+        f"{RING}.4",
+    )
     nic.before_barrier = lambda kind: None
     expect_sent(case, nic, frames)
 
@@ -151,7 +161,7 @@ def test_no_notify(case):
     nic.tx.poll()
     case.note("the card is polling, and has set NO_NOTIFY")
     frames = setup.batch(2, room=setup.size)
-    because = "it ignores NO_NOTIFY in the used ring's flags"
+    because = "you rang the doorbell although NO_NOTIFY is set in used.flags"
     case.expect(not nic.tx.doorbells, "no doorbell", str(nic.tx.doorbells), because, DOORBELL)
     expect_sent(case, nic, frames)
     race(case, nic, setup)
@@ -187,7 +197,7 @@ def test_event_index(case):
             before = nic.tx.doorbells
             frames = setup.batch(count, room=setup.size)
             rung, due = nic.tx.doorbells - before, int(0 <= after < count)
-            because = "the doorbell is due only if avail_event is one of the indices that this batch filled"
+            because = "ring the doorbell only if avail_event is one of the indices that this batch filled"
             case.expect(rung == due, f"{due} doorbell", str(rung), because, DOORBELL)
             case.expect_frames(nic.transmit(nic.tx.held), frames)
     race(case, nic, setup)

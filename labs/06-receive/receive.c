@@ -26,7 +26,7 @@ struct receiver *receiver_new(struct virtqueue *queue, struct niclab_pool *pool,
     rx->pool = pool;
     rx->threshold = threshold;
     rx->span = span;
-    /* The queue is empty, but it may have been used before: its indices need not be 0. */
+    /* The queue is empty, but it may have been used before: its indices may not be 0. */
     rx->next_avail = queue->avail->idx;
     rx->last_used = queue->used->idx;
     for (uint16_t number = 0; number < queue->size; number++) {

@@ -7,8 +7,14 @@ from niclab.labkit.packets import offset_in_frame
 FULL_SPAN = HEADER_SIZE + MAX_FRAME
 RING = "VirtIO 1.2, 2.7.13"
 RECEIVING = "VirtIO 1.2, 5.1.6.4"
-LENGTH = "the frame is what the used element's len says, less the header, in the packet that its id names"
-JOINING = "the pieces are one run of bytes: only the first begins with a header, and the last may be short"
+LENGTH = (
+    "the used element's id says which buffer holds the frame. "
+    "The frame's length is the element's len minus the header"
+)
+JOINING = (
+    "the pieces together hold the header and then the frame. "
+    "So only the first begins with a header, and the last may be short"
+)
 
 
 class Setup:
@@ -32,7 +38,9 @@ class Setup:
         before = len(self.rx.held)
         count = self.driver.refill()
         self.expect_buffers(before + due)
-        self.case.expect(count == due, f"{due}", str(count), "refill counts the buffers that this call added")
+        self.case.expect(
+            count == due, f"{due}", str(count), "refill returns the number of buffers that this call added"
+        )
 
     def expect_buffers(self, due=None, because="", waiting=0):
         """By default, as many as the ring takes. `waiting` more are back, with frames not yet asked for."""
@@ -42,15 +50,17 @@ class Setup:
             rule = "each descriptor covers `span` bytes, and a buffer has as few of them as the task allows"
             case.expect(lengths == right, f"a buffer whose lengths are {right}", str(lengths), rule)
         due = self.size // self.chain_length if due is None else due
-        because = because or "each free descriptor gets a packet, and avail.idx announces it"
+        because = because or "give each free descriptor a buffer, and then advance avail.idx"
         case.expect(len(held) == due, f"the card has {due} buffers", str(len(held)), because, RING)
-        because = "the buffers are published, but the card is asleep until the doorbell rings"
+        because = "the buffers are published, but the card does not look at them until you ring the doorbell"
         case.expect(self.rx.announced == due, "a doorbell", "none", because, RING)
         out = self.pool.capacity - self.pool.available - len(self.hoard)
         lent = len(self.nic.held_pieces) + waiting
-        because = "a leak: a packet that neither the card nor the caller gets goes back to the pool"
-        because = because if out > lent else "each descriptor needs a packet of its own"
-        case.expect(out == lent, f"the driver has {lent} packets, all in the ring", str(out), because)
+        because = (
+            "a leak: if you give a buffer neither to the card nor to the caller, put it back into the pool"
+        )
+        because = because if out > lent else "each descriptor needs its own buffer"
+        case.expect(out == lent, f"the driver has {lent} buffers, all in the ring", str(out), because)
 
     def deliver(self, frames, shuffled=False):
         for frame in frames:
@@ -76,9 +86,9 @@ class Setup:
         lent = {piece.address + HEADER_SIZE for piece in self.nic.held_pieces}
         self.case.expect(
             lent.isdisjoint(packet.device_address for packet in packets),
-            "packets that are the caller's alone",
+            "packets that only the caller uses",
             "one of them is in the ring again, where the next frame will overwrite it",
-            "the card gets a fresh packet from the pool in place of each one that you return",
+            "for each packet that you return, give the card a new buffer from the pool",
         )
         self.hoard += packets
         self.release(0 if keep else len(packets))
@@ -89,7 +99,7 @@ class Setup:
 
     def expect_position(self):
         position, due = self.driver.rx_position(), self.rx.next_used
-        because = "last_used counts on by one for each used element that was read, modulo 65536"
+        because = "last_used goes up by one for each used element that was read, modulo 65536"
         self.case.expect(position == due, f"{due}", str(position), because)
 
 
@@ -98,13 +108,18 @@ def test_refill(case):
     setup = Setup(case)
     setup.refill(setup.size)
     setup.refill(0)
-    because = "one doorbell serves a whole refill, and one that adds nothing needs none"
+    because = "ring the doorbell once for the whole refill. Do not ring it if you added no buffer"
     case.expect(setup.rx.doorbells == 1, "1 doorbell", str(setup.rx.doorbells), because, RING)
     for piece in setup.nic.held_pieces:
         offset = offset_in_frame(setup.pool, piece.address)
-        because = "the card writes its header first, and the frame is to land at offset 0"
+        because = (
+            "the card writes its header first, and then the frame. "
+            "So the descriptor must start HEADER_SIZE bytes before buffer.address"
+        )
         saw = f"descriptor {piece.descriptor} starts at offset {offset}"
-        case.expect(offset == -HEADER_SIZE, "a buffer that starts at offset -12 of its packet", saw, because)
+        case.expect(
+            offset == -HEADER_SIZE, "a descriptor that starts 12 bytes before the frame", saw, because
+        )
 
 
 @step(2, "take frames and refill", points=2)
@@ -136,7 +151,7 @@ def test_adversity(case):
     setup = Setup(case, size=8)
     left = case.random.randint(2, 6)
     setup.hoard += [setup.pool.alloc(bytes(60)) for _ in range(setup.pool.capacity - left)]
-    case.note(f"the caller has all but {left} of the pool's packets")
+    case.note(f"the caller holds most of the pool's buffers, and only {left} are free")
     setup.refill(left)
     setup.take(setup.deliver(case.frames(left)), keep=True)
     because = "the pool is empty, and a refill that adds nothing needs no doorbell"
@@ -145,7 +160,10 @@ def test_adversity(case):
         case.note(f"the caller frees {freed} of its packets")
         setup.release(freed)
         setup.take([])
-        because = "rx_batch refills even if nothing came, and a descriptor that found no packet is still free"
+        because = (
+            "rx_batch must refill even if no frame arrived. "
+            "A descriptor that got no buffer last time is still free"
+        )
         setup.expect_buffers(due, because)
     for lies in ((HEADER_SIZE, FULL_SPAN + 1), (case.random.randrange(HEADER_SIZE), 0xFFFF_FFFF, 0x1_0040)):
         frames = []
@@ -168,13 +186,15 @@ def test_threshold(case):
         because = f"a refill waits until {threshold} descriptors are free, and then fills them all"
         setup.expect_buffers(8 - free, because)
         rung, due = rx.doorbells - before, int(not free)
-        case.expect(rung == due, f"{due} doorbell", str(rung), "ring once, and only if buffers were added")
+        case.expect(
+            rung == due, f"{due} doorbell", str(rung), "ring the doorbell once, and only if you added buffers"
+        )
 
     rx.poll()
     case.note("the card is polling, and has set NO_NOTIFY")
     before = rx.doorbells
     setup.take(setup.deliver(case.frames(threshold)))
-    because = "it ignores NO_NOTIFY in the used ring's flags"
+    because = "you rang the doorbell although NO_NOTIFY is set in used.flags"
     case.expect(rx.doorbells == before, "no doorbell", "one", because, "VirtIO 1.2, 2.7.10")
 
     def fall_asleep(kind):
@@ -182,9 +202,12 @@ def test_threshold(case):
             rx.want_doorbell()
 
     index, nic.before_barrier = setup.queue.avail.idx, fall_asleep
-    case.note("the card will stop polling, and ask for doorbells, just as the next buffers are published")
+    case.note("the card will stop polling and ask for doorbells just when you publish the next buffers")
     setup.take(setup.deliver(case.frames(threshold)))
-    because = "the card's wish was read before the new avail.idx was visible to it: a load overtook a store"
+    because = (
+        "you wrote avail.idx and then read whether the card wants a doorbell, with no full "
+        "barrier between the two. The CPU may do the read first"
+    )
     case.expect(rx.doorbells > before, "a doorbell", "none", because, f"{RING}.4")
 
 
@@ -207,7 +230,7 @@ def test_chains(case):
         Setup(case, span=span, size=8).refill(2)
     setup = Setup(case, span=case.random.randint(700, 900), size=16)
     setup.hoard += [setup.pool.alloc(bytes(60)) for _ in range(setup.pool.capacity - 8)]
-    case.note("the caller has all but 8 of the pool's packets")
+    case.note("the caller holds most of the pool's buffers, and only 8 are free")
     setup.refill(2)
     case.note("the caller frees its packets")
     setup.release(len(setup.hoard))
@@ -216,7 +239,7 @@ def test_chains(case):
         setup.take(setup.deliver(awkward_frames(case, setup.span), shuffled=True), because=JOINING)
         setup.expect_buffers()
     setup.deliver(case.frames(1, MAX_FRAME + 1, MAX_FRAME + 1))
-    setup.take(setup.deliver(case.frames(1)), because="a frame that fits no packet is dropped")
+    setup.take(setup.deliver(case.frames(1)), because="drop a frame that is longer than MAX_FRAME")
     setup.expect_buffers()
 
 
@@ -232,7 +255,7 @@ def test_merge(case):
     setup.expect_buffers()
 
     setup.deliver(case.frames(1, MAX_FRAME + 1, MAX_FRAME + 1) + case.frames(1, 2500, 3000))
-    because = "a frame that fits no packet is dropped, and all of its buffers with it"
+    because = "drop a frame that is longer than MAX_FRAME, and put all of its buffers back"
     setup.take(setup.deliver(case.frames(1)), because=because)
     for written, num_buffers in ((100, 0), (setup.span, 3), (100, 0x101), (setup.span + 1, 1)):
         setup.lie(written, num_buffers)
@@ -252,7 +275,7 @@ def test_on_qemu(case):
     case.expect(longest == span, f"descriptors of {span} bytes", str(longest), "each one covers `span` bytes")
     frames, seen = case.frames(8, 1000, 1514) + case.frames(12, 60, 600), []
     case.random.shuffle(frames)
-    case.note(f"{len(frames)} frames come down the cable, and wait there while the card has no buffers")
+    case.note(f"{len(frames)} frames arrive on the cable, and wait there while the card has no buffers")
     cable.send(frames)
     for _ in frames:
         for packet in (packets := driver.rx_batch(4)):
@@ -262,5 +285,5 @@ def test_on_qemu(case):
             break
     case.expect_frames(seen, frames, "from rx_batch")
     out, lent = pool.capacity - pool.available, (queue.avail.idx - queue.used.idx) & 0xFFFF
-    because = "a leak: all of a frame's packets but the one that you return go back to the pool"
-    case.expect(out == lent, f"the driver has {lent} packets, all in the ring", str(out), because)
+    because = "a leak: you return one buffer of each frame. Put its other buffers back into the pool"
+    case.expect(out == lent, f"the driver has {lent} buffers, all in the ring", str(out), because)

@@ -6,7 +6,7 @@ from niclab.labkit import Port, bring_up
 SIZE = 16
 NO_LIMIT = 65535
 SIDES = ("left", "right")
-LEAK = "a leak: a packet that no port has taken is still yours, to be kept or freed"
+LEAK = "a leak: a packet that no port has taken is still yours. Keep it or free it"
 
 
 class Lane:
@@ -24,7 +24,7 @@ class Lane:
         self.offered += frames
         self.source.wire += frames
         if count:
-            self.case.note(f"{count} frame{'s' * (count != 1)} come down the {SIDES[self.side]} cable")
+            self.case.note(f"{count} frame{'s' * (count != 1)} arrive on the {SIDES[self.side]} cable")
 
     def stall(self, stalled=True):
         self.stalled = stalled
@@ -83,8 +83,11 @@ class Setup:
         for lane in self.lanes:
             for queue, rung in (("transmit", lane.tx_doorbells), ("receive", lane.rx_doorbells)):
                 saw = f"{rung} on the {queue} queue for {lane.sent} packets {lane.name}"
-                because = "each call that moves packets rings once, however few they are"
-                self.case.expect(rung <= 1, "one doorbell a round on each queue", saw, because)
+                because = (
+                    "every call that moves packets rings the doorbell once, even for one packet. "
+                    "So make one call for the whole batch"
+                )
+                self.case.expect(rung <= 1, "at most one doorbell on each queue in each round", saw, because)
 
     def finish(self, because, rounds):
         for _ in range(rounds):
@@ -131,12 +134,14 @@ def test_back_pressure(case):
         for _ in range(6):
             free.arrive(1)
             setup.round()
-            free.expect_sent(1, "a jam in one direction is no reason to stop the other")
+            free.expect_sent(1, "when one direction is blocked, the other direction must keep forwarding")
             saw = f"{setup.held} are neither free nor in a ring"
-            because = f"it takes in more than it can keep, or it is {LEAK}"
+            because = f"you receive more packets than you may hold. Or it is {LEAK}"
             case.expect(setup.held <= batch, f"it holds {batch} packets at most", saw, because)
         jammed.stall(False)
-        setup.finish("packets that did not fit are kept, and go before any newer ones", rounds=8)
+        setup.finish(
+            "packets that did not fit must be kept, and must be sent before any newer ones", rounds=8
+        )
 
 
 @step(4, "recover from an empty pool", points=2)
@@ -144,11 +149,17 @@ def test_empty_pool(case):
     setup = Setup(case, batch=SIZE, packets=2 * SIZE)
     for lane in setup.lanes:
         lane.arrive(2 * SIZE + case.random.randint(1, 8))
-        because = "the pool is empty and the sent packets lie in a transmit ring, which only tx_batch clears"
+        because = (
+            "the pool is empty, and the sent packets are still in a transmit ring. "
+            "Only tx_batch or reclaim_sent frees them"
+        )
         setup.finish(because, rounds=12)
 
 
-TOO_SOON = "neither is the batch full, nor has its oldest packet waited for `patience` rounds"
+TOO_SOON = (
+    "it is too early to send: "
+    "the batch is not full, and its oldest packet has not waited for `patience` rounds"
+)
 OVERDUE = "the oldest packet has waited for `patience` rounds since the one in which it was received"
 
 
@@ -166,7 +177,7 @@ def test_coalescing(case):
     batch, patience = case.random.randint(6, 7), case.random.randint(2, 4)
     setup = Setup(case, batch, patience)
     one, other = setup.lanes
-    quiet, full = (0, 0, TOO_SOON), "a whole batch need not wait, and no more than that goes in a round"
+    quiet, full = (0, 0, TOO_SOON), "send a full batch at once. Send at most one batch in each round"
     trickle(setup, one, [quiet, *[(1, 0, TOO_SOON)] * patience, (1, patience + 1, OVERDUE)])
     trickle(setup, one, [(batch - 1, 0, TOO_SOON), (1, batch, full)])
     # Each direction has a clock of its own: the other's frame comes one round later, and leaves so.
@@ -194,22 +205,22 @@ def test_backlog(case):
             lane.arrive(batch)
             setup.round()
             due = min(max(count - SIZE, 0), backlog)
-            because = "with a backlog it receives in every round, and frees what is beyond the backlog"
+            because = (
+                "with a backlog, receive in every round, and free the packets that do not fit the backlog"
+            )
             case.expect(setup.held == due, f"it holds {due} packets", str(setup.held), because)
         # The backlog is full. What arrives now makes it overflow only if the drop comes before the send.
         lane.stall(False)
-        trickle(setup, lane, [(batch, batch, "a backlog leaves one batch a round")])
-        own = "each packet's patience runs from its own arrival, whatever became of those before it"
-        script = [(0, batch, "a backlog leaves one batch a round")] * (backlog // batch)
+        trickle(setup, lane, [(batch, batch, "send one batch of the backlog in each round")])
+        own = "count each packet's waiting time from its own arrival, whatever happened to earlier packets"
+        script = [(0, batch, "send one batch of the backlog in each round")] * (backlog // batch)
         trickle(setup, lane, [*script, *[(0, 0, own)] * (patience - 1 - len(script))])
         trickle(setup, lane, [(0, backlog % batch, own)])
         lost = 3 * batch - backlog
         kept = lane.offered[:SIZE] + lane.offered[SIZE + lost :]
         lane.expect_delivered("after sending, the oldest packets that it holds are dropped", kept)
         drops, count = drops + lost, setup.driver.dropped()
-        case.expect(
-            count == drops, f"{drops}", str(count), "it counts each dropped packet, in both directions"
-        )
+        case.expect(count == drops, f"{drops}", str(count), "count each dropped packet, in both directions")
     setup.expect_no_leak()
 
 
@@ -222,11 +233,13 @@ def test_budget(case):
         lane.arrive(6 * batch)
     for budget in budgets:
         taken = setup.round(budget)
-        because = "the budget is for both directions together, and what one leaves the other may use"
+        because = (
+            "the budget is for both directions together, and one direction may use what the other does not"
+        )
         case.expect(taken == budget, f"{budget} packets sent", str(taken), because)
         setup.expect_few_doorbells()
         saw = f"{len(one.out)} so far {one.name}, and {len(other.out)} {other.name}"
-        because = "one direction always has the first call on the budget, and starves the other"
+        because = "the same direction always goes first and uses up the budget, so the other one starves"
         case.expect(abs(len(one.out) - len(other.out)) <= batch, "fair shares", saw, because)
     setup.finish("packets that the budget did not cover are kept for a later round", rounds=6)
     for lane in setup.lanes:
@@ -243,7 +256,7 @@ def test_on_qemu(case):
     ports = [Port(bring_up(cable.device, size=SIZE), pool) for cable in cables]
     driver = case.student.Forwarder(*ports, pool, 8, patience, 0)
     bursts = [case.frames(case.random.randint(SIZE + 1, 24)) for _ in cables]
-    case.note(f"{len(bursts[0])} frames come down the left cable, and {len(bursts[1])} down the right one")
+    case.note(f"{len(bursts[0])} frames arrive on the left cable, and {len(bursts[1])} on the right one")
     for cable, frames in zip(cables, bursts, strict=True):
         cable.send(frames)
     for _ in range(7 + patience):
@@ -252,7 +265,7 @@ def test_on_qemu(case):
     for side, cable in enumerate(cables):
         case.expect_frames(cable.frames(), bursts[1 - side], f"on the {SIDES[side]} cable")
 
-    case.note("one frame comes down the left cable")
+    case.note("one frame arrives on the left cable")
     cables[0].send(lone := case.frames(1))
     for waited in range(patience + 1):
         driver.forward(budget)

@@ -13,11 +13,20 @@ FLAGS, EVENT_IDX = 0, Feature.EVENT_IDX
 SUPPRESSION = "VirtIO 1.2, 2.7.7"
 MAX_WAKE_UPS = 40  # in one call, which is far more than the frames that any step sends to one
 
-NO_LOOK = "it did not look at every ring first, or miscounted: a waiting frame raises no new interrupt"
+NO_LOOK = (
+    "you did not check every ring before you slept, or you counted wrongly. "
+    "A frame that is already waiting raises no new interrupt"
+)
 NOT_ASKED = "the card was not asked to interrupt for that frame"
-TOO_EARLY = "the frame came too late for your last look, and before the card could see your wish"
-NO_BARRIER = "no full barrier lies between your wish and your look, so the load overtook the store"
-WIPED = "the frame came after your last look, and then acknowledge() wiped out its interrupt"
+TOO_EARLY = (
+    "the frame arrived after you last read used.idx, and before you enabled interrupts. "
+    "Read used.idx again after you enable them"
+)
+NO_BARRIER = (
+    "you enabled interrupts and then read used.idx, with no full barrier between the two. "
+    "The CPU may do the read first"
+)
+WIPED = "the frame arrived after you last read used.idx, and then acknowledge() cleared its interrupt"
 ASLEEP = "while the driver sleeps"
 
 
@@ -74,10 +83,16 @@ class Alarm(Interrupt):
         if self.raised:
             self.wake_ups, setup.why = self.wake_ups + 1, NO_LOOK
             because = "the interrupt stays raised until it is acknowledged, so this loop only polls"
-            case.expect(self.wake_ups < MAX_WAKE_UPS, "a sleep", "each one ends at once", because)
+            case.expect(self.wake_ups < MAX_WAKE_UPS, "a sleep", "every sleep returns at once", because)
             return True
-        saw = "a lost wake-up: it sleeps on, and no interrupt will come"
-        case.expect(not setup.ready(), "it is awake, as the frames are there", saw, setup.why, SUPPRESSION)
+        saw = "a lost wake-up: the driver keeps sleeping, and no interrupt will come"
+        case.expect(
+            not setup.ready(),
+            "the driver is awake, because the frames have arrived",
+            saw,
+            setup.why,
+            SUPPRESSION,
+        )
         self.timeouts += 1
         case.expect(self.timeouts == 1, "it gives up", "it sleeps again", "sleep() has returned False")
         return False
@@ -116,7 +131,7 @@ class Setup:
         """The driver does something that the grader can see."""
         for queue in self.queues:
             if queue.features & EVENT_IDX and queue.avail.flags:
-                because = "with EVENT_IDX the flags stay 0, and used_event alone speaks for the driver"
+                because = "with EVENT_IDX the flags stay 0, and only used_event turns interrupts on and off"
                 self.case.fail("avail.flags is 0", str(queue.avail.flags), because, SUPPRESSION)
         self.at_moment(when)
 
@@ -145,7 +160,10 @@ class Setup:
         self.alarm.sleeps = self.alarm.wake_ups = self.alarm.timeouts = 0
 
     def _expect_patience(self):
-        because = "a wake-up is only a hint to look: unless the frames are there, sleep again"
+        because = (
+            "a wake-up does not prove that frames have arrived. "
+            "Check the rings, and sleep again if they have not"
+        )
         because = because if self.alarm.sleeps else "the frames are not there yet, so it must sleep"
         self.case.expect(self.alarm.timeouts, "it sleeps for frames, or until a timeout", "less", because)
 
@@ -171,7 +189,9 @@ class Setup:
         if not frames and not self.ready():
             self._expect_patience()
         due = min(budget, before or sum(map(len, self.unread)))
-        because = "it takes what is waiting, from all ports together up to the budget, also after a sleep"
+        because = (
+            "return the packets that are waiting, also after a sleep. The budget is for all ports together"
+        )
         self.case.expect(len(frames) == due, f"{due} packets", str(len(frames)), because)
         for card, unread in enumerate(self.unread):
             share = [frame for frame in frames if frame in unread]
@@ -292,7 +312,7 @@ def test_sleep(case):
         setup.in_sleep(card)
         setup.wait()
         setup.drain()
-        setup.arrive(card, 2, "before the call, and any interrupt for them is over")
+        setup.arrive(card, 2, "before the call, and their interrupt has already been acknowledged")
         setup.alarm.lower()
         setup.wait()
         setup.drain()
@@ -366,7 +386,7 @@ def test_several_frames(case):
             setup.arrive(card, waiting)
         setup.in_sleep(*[card] * (frames - waiting))
         setup.wait(frames)
-        because = "used_event can name the very index that the last of the frames will fill"
+        because = "set used_event to the index that the last of these frames will fill"
         case.expect(setup.alarm.wake_ups == 1, "1 wake-up", str(setup.alarm.wake_ups), because, SUPPRESSION)
         setup.drain()
     setup.in_sleep(other, other, other)
@@ -384,7 +404,7 @@ def test_polling(case):
     one, other, idle = case.random.sample(range(3), 3)
 
     def stay_off(when):
-        because = "frames are waiting: poll first, and turn to interrupts only if no port has any"
+        because = "frames are waiting: poll first, and enable interrupts only if no port has a frame"
         case.expect(all(nic.rx.avail_flags for nic in setup.nics), "interrupts stay off", "not so", because)
 
     setup.at_moment = stay_off
@@ -399,8 +419,13 @@ def test_polling(case):
                 setup.arrive(card, missing)
         served.append(setup.receive(budget))
         for card in (one, other) if len(served) >= 3 else ():
-            saw, because = f"card {card} got none", "the same port always has the first call on the budget"
-            case.expect(any(each[card] for each in served[-3:]), "a turn in any three calls", saw, because)
+            saw, because = f"card {card} got none", "the same port always goes first and uses up the budget"
+            case.expect(
+                any(each[card] for each in served[-3:]),
+                "each port is served at least once in any three calls",
+                saw,
+                because,
+            )
     setup.at_moment = lambda when: None
     setup.drain()
     case.note("nothing arrives")
@@ -421,7 +446,7 @@ def test_on_qemu(case):
         setup.in_sleep(*[card] * (frames := case.random.randint(3, 5)))
         setup.wait(frames)
         if features[card]:
-            because = "with EVENT_IDX, only the last of the frames need interrupt"
+            because = "with EVENT_IDX, only the last of the frames has to raise an interrupt"
             case.expect(setup.alarm.wake_ups == 1, "1 wake-up", str(setup.alarm.wake_ups), because)
         setup.receive(2)
         setup.receive(SIZE)

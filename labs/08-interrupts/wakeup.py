@@ -9,7 +9,7 @@ class Waker:
     def __init__(self, queues: list[Queue], ports: list[Port], interrupt: Interrupt) -> None:
         self.cards = list(zip(queues, ports, strict=True))
         self.interrupt = interrupt  # one for all the cards
-        # Step 2 begins here.
+        # In step 2, turn interrupts off here.
 
     def wait(self, frames: int = 1) -> bool:
         """Sleep until some queue has `frames` frames to be read (True), or a sleep times out (False)."""

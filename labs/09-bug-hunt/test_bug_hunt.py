@@ -6,7 +6,7 @@ A failure here gives the symptom and the tool to take up. Finding the cause is t
 from niclab.grading.author import step
 from niclab.labkit import Feature, Hardware, Status
 
-DIAGNOSE = "the driver thinks that all is well; run the workbench and ask diagnose() what the card thinks"
+DIAGNOSE = "the driver sees no error. Run the workbench, and ask diagnose() for the state of the card"
 
 
 class Setup:
@@ -31,7 +31,7 @@ class Setup:
     def expect_no_leak(self, sending=0):
         out, due = self.pool.capacity - self.pool.available, self.size + sending
         because = "those in the receive ring, and those that the card has not sent yet"
-        self.case.expect(out == due, f"{due} buffers out of the pool", str(out), because)
+        self.case.expect(out == due, f"{due} buffers in use", str(out), because)
 
 
 def scripted(case):
@@ -118,7 +118,7 @@ def test_race(case):
     nic.tx.poll()
     case.note("the card is polling")
     frames = setup.send(2)
-    because = "a card that has set NO_NOTIFY is to be left alone: the mend must keep that"
+    because = "do not ring the doorbell while the card has set NO_NOTIFY. Your fix must keep that rule"
     case.expect(not nic.tx.doorbells, "no doorbell", str(nic.tx.doorbells), because)
     case.expect_frames(nic.transmit(), frames, because=DIAGNOSE)
     published = nic.tx.next_avail
@@ -135,7 +135,10 @@ def test_race(case):
     nic.before_barrier = fall_asleep
     case.note("the card stops polling just as the next frame is published")
     frames = setup.send(1)
-    because = "both sides looked, and neither saw the other's store. Read the trace as a CPU may reorder it"
+    because = (
+        "both sides wrote and then read, and neither saw the other's write. "
+        "Read the trace, and ask which accesses a CPU may reorder"
+    )
     case.expect(nic.tx.doorbells, "the frame is sent", "it stays in the ring, and the card sleeps", because)
     case.expect_frames(nic.transmit(), frames, because=DIAGNOSE)
 

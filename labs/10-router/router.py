@@ -40,7 +40,7 @@ class Hop(NamedTuple):
 
 @dataclass
 class Question:
-    """For step 6: a neighbour who was asked for and has not answered."""
+    """For step 6: a neighbour that was sent an ARP request and has not replied yet."""
 
     asked_at: int = 0
     requests: int = 0
@@ -74,5 +74,5 @@ class Router:
         raise NotImplementedError("step 2: find the longest prefix that matches")
 
     def process(self, now: int) -> None:
-        """Deal with up to BATCH packets from each interface. `now` is the time in milliseconds."""
+        """Handle up to BATCH packets from each interface. `now` is the time in milliseconds."""
         raise NotImplementedError("step 3: receive on every interface, and answer ARP requests")

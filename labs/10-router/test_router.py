@@ -133,7 +133,7 @@ class Network:
             self.cables[link].send(frames)
         for frame in frames if self.nics else ():
             nic = self.nics[link]
-            because = "every interface is served in each call, and each packet is sent, kept or freed"
+            because = "receive on every interface in each call. Send, keep or free each packet"
             self.case.expect(nic.rx.held, "a card with buffers", f"interface {link} has none", because)
             nic.rx.write(nic.rx.held[0], bytes(HEADER_SIZE) + frame)
             nic.receive(frame[:cut])
@@ -296,7 +296,7 @@ def test_forward(case):
     net = Network(case)
     alice, bob, gateway = net.alice, net.bob, net.gateway
     net.introduce(alice, bob, gateway, carol := net.host(alice.link))
-    plain = "both MAC addresses are new, the TTL is one less, and the checksum covers that"
+    plain = "both MAC addresses are new, the TTL is one less, and the checksum is updated"
 
     def to_bob(**shape):
         return net.datagram(alice.address, bob.address, **shape)
@@ -326,7 +326,10 @@ def test_forward(case):
     net.arrive(alice.link, [who_has(impostor, alice)], "a request from the same address, on another link")
     net.expect([], "neither is for the router", "RFC 826")
     net.offer(alice, *(burst := [to_bob() for _ in range(SIZE - 1)]), what=f"{SIZE - 1} datagrams")
-    because = "all leave in order. Any ARP message updates a neighbour who is known on that interface"
+    because = (
+        "the datagrams leave in order. "
+        "Any ARP message updates the entry of a neighbour that is already known on that interface"
+    )
     net.expect([net.forwarded(datagram, bob) for datagram in burst], because, "RFC 826")
 
 
@@ -379,7 +382,11 @@ def test_drop(case):
         net.expect([], "such an address is never forwarded, as source or as destination", "RFC 1812, 5.3.7")
     for own, broadcast in zip(net.own, net.broadcasts, strict=True):
         net.offer(alice, net.datagram(alice.address, own.address), net.datagram(alice.address, broadcast))
-        net.expect([], "a datagram for any interface, or for all of its subnet, ends here", "RFC 1812, 5.2.3")
+        net.expect(
+            [],
+            "a datagram for an interface's own address or broadcast address is not forwarded",
+            "RFC 1812, 5.2.3",
+        )
     good = [net.datagram(starting(first), starting(first)) for first in (1, 126, 128, 223)]
     net.offer(alice, *good)
     net.expect(
@@ -411,21 +418,24 @@ def test_resolve(case):
     net.expect([], "it is for another host", "RFC 826")
     near, far = offer(bob.address), offer(net.distant, 2)
     because = (
-        "it asks once for each unknown next hop, and keeps the datagrams. What it overheard does not count"
+        "the router sends one ARP request for each unknown next hop, and keeps the datagrams. "
+        "It does not learn new neighbours from requests for other hosts"
     )
     net.expect([net.asking(bob), net.asking(gateway)], because, rule, held=3)
     far += offer(net.distant, 3)
-    net.expect([], "one request a second at most, and the newest 3 datagrams wait", rule, later=400, held=4)
+    net.expect(
+        [], "send one request a second at most, and keep the newest 3 datagrams", rule, later=400, held=4
+    )
     net.answer(gateway)
-    because = "the answer lets the newest 3 datagrams go, in order, and only those for that neighbour"
+    because = "after the ARP reply, send the newest 3 datagrams in order, and only those for that neighbour"
     net.expect([net.forwarded(each, gateway) for each in far[-3:]], because, rule, held=1)
     net.answer(gateway)
-    net.expect([], "a second answer finds nothing waiting", rule, held=1)
+    net.expect([], "after a second ARP reply, no datagram is left to send", rule, held=1)
     for later in (599, 999):
         net.expect([], "a request is repeated after 1000 ms, and no sooner", rule, later=later, held=1)
         net.expect([net.asking(bob)], "a request is repeated after 1000 ms", rule, later=1, held=1)
     near += offer(bob.address)
-    net.expect([], "the third request has its 1000 ms too", rule, later=999, held=2)
+    net.expect([], "wait 1000 ms after the third request too", rule, later=999, held=2)
     net.expect([], "after 3 requests it gives up", rule, later=1)
 
     for port in net.ports:
@@ -438,14 +448,26 @@ def test_resolve(case):
         net.pool.put(buffer)
     case.note("the pool has buffers again")
     net.expect(
-        [net.asking(bob)], "a neighbour that was given up is asked for afresh", rule, later=1000, held=1
+        [net.asking(bob)],
+        "after the router has given up on a neighbour, a new datagram starts new requests",
+        rule,
+        later=1000,
+        held=1,
     )
     offer(carol.address)
-    net.expect([net.asking(carol)], "each neighbour has a clock of its own", rule, later=500, held=2)
-    net.expect([net.asking(bob)], "each neighbour has a clock of its own", rule, later=500, held=2)
+    net.expect([net.asking(carol)], "each neighbour has its own timer", rule, later=500, held=2)
+    net.expect([net.asking(bob)], "each neighbour has its own timer", rule, later=500, held=2)
     net.answer(bob)
-    net.expect([net.forwarded(near[0], bob)], "the answer lets the datagram go", rule, held=1)
-    net.expect([net.asking(carol)], "nobody asks for a neighbour who has answered", rule, later=1000, held=1)
+    net.expect(
+        [net.forwarded(near[0], bob)], "after the ARP reply, send the datagram that was waiting", rule, held=1
+    )
+    net.expect(
+        [net.asking(carol)],
+        "send no more requests for a neighbour that has replied",
+        rule,
+        later=1000,
+        held=1,
+    )
 
 
 @step(7, "report errors with ICMP", points=3)
@@ -460,16 +482,21 @@ def test_icmp(case):
     for datagram, because in (
         (dying(), "it quotes the datagram as it arrived, and both checksums are filled in"),
         (dying(8, b"\0", size=1400, options=3), "it quotes the whole header, and has 576 bytes at most"),
-        (dying(size=3), "padding is no part of a datagram, and a message may have an odd length"),
+        (dying(size=3), "padding is not part of a datagram, and a message may have an odd length"),
         (dying(6, b"\x20\x00"), "a first fragment gets its error"),
-        (dying(20, b"\x08", protocol=ICMP), "an echo request is no error, so it gets one"),
+        (
+            dying(20, b"\x08", protocol=ICMP),
+            "an echo request is not an ICMP error, so the router may send an error about it",
+        ),
         (dying(20, b"\x03"), "only ICMP has a type"),
     ):
         net.offer(alice, datagram)
         net.expect_error(TIME_EXCEEDED, datagram, alice, because)
     empty = dying(size=0, protocol=ICMP)
     net.arrive(alice.link, [net.framed(alice, empty + b"\x03")], "ICMP with TTL 1 and no payload")
-    net.expect_error(TIME_EXCEEDED, empty, alice, "padding is no part of a datagram, so this is no error")
+    net.expect_error(
+        TIME_EXCEEDED, empty, alice, "padding is not part of a datagram, so this is not an ICMP error"
+    )
     net.offer(bob, datagram := net.datagram(net.distant, nowhere))
     because = "an error is routed like any datagram, and has the address of the interface that it leaves by"
     net.expect_error(UNREACHABLE, datagram, gateway, because)
@@ -491,7 +518,7 @@ def test_on_qemu(case):
     net.offer(alice, probe := net.datagram(alice.address, net.distant, ttl=1))
     net.expect([net.asking(alice)], "an error waits for its next hop like any datagram", "", held=1)
     net.answer(alice)
-    net.expect_error(TIME_EXCEEDED, probe, alice, "the first probe dies here")
+    net.expect_error(TIME_EXCEEDED, probe, alice, "the TTL of the first probe ends at this router")
     net.offer(alice, probe := net.datagram(alice.address, net.distant, ttl=2))
     net.expect([net.asking(gateway)], "the second probe needs the gateway's address", "", later=20, held=1)
     net.answer(gateway)

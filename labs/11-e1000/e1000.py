@@ -31,7 +31,7 @@ class E1000:
         # Step 2.
 
     def tx_batch(self, packets: list[Packet]) -> int:
-        """Reclaim, then queue the first packets, as many as fit, and return how many."""
+        """Call reclaim_sent. Then queue the first packets, as many as fit, and return how many."""
         raise NotImplementedError("step 2: describe each packet, and move the tail")
 
     def reclaim_sent(self) -> int:

@@ -149,18 +149,21 @@ class Setup:
         packets, before = [self.pool.alloc(frame) for frame in frames], self.writes_to("tdt")
         queued, fit = self.driver.tx_batch(packets), min(count, room)
         more = "with every descriptor in use the tail would equal the head, which means an empty ring"
-        fewer = "it counts a descriptor as busy that the card has finished; tx_batch reclaims first"
+        fewer = (
+            "you count a descriptor as busy that the card has finished with. "
+            "tx_batch must call reclaim_sent first"
+        )
         because = more if queued > fit else fewer
         self.case.expect(queued == fit, f"{fit}, as many as fit", str(queued), because, see("Rings"))
         rung, due = self.writes_to("tdt") - before, int(fit > 0)
-        because = "one write serves a whole batch, and an empty batch needs none"
+        because = "write the tail once for the whole batch. Do not write it for an empty batch"
         self.case.expect(rung == due, f"{due} write to TDT", str(rung), because)
         self.expect_fenced()
         self.case.take_back(packets[fit:])
         return frames[:fit]
 
     def expect_sent(self, frames):
-        because = "the card sends what lies from head to tail, and ends a frame at EOP"
+        because = "the card sends the descriptors from the head up to the tail, and ends a frame at EOP"
         self.case.expect_frames(self.cable.frames(), frames, because=because, look_at=see("Transmit"))
 
     def wait_for_receiver(self):
@@ -178,11 +181,16 @@ class Setup:
         before = self.writes_to("rctl"), self.writes_to("rdt")
         packets = self.driver.rx_batch(limit)
         expect = self.case.expect
-        expect(len(packets) <= limit, f"at most {limit} packets", str(len(packets)), "it ignores the limit")
+        expect(
+            len(packets) <= limit,
+            f"at most {limit} packets",
+            str(len(packets)),
+            "you returned more packets than `limit`",
+        )
         because = "QEMU receives nothing for a second after each one"
         expect(self.writes_to("rctl") == before[0], "no write to RCTL", "one", because, see("Receive"))
         rung = self.writes_to("rdt") - before[1]
-        expect(rung <= 1, "at most 1 write to RDT", str(rung), "one write serves a whole batch")
+        expect(rung <= 1, "at most 1 write to RDT", str(rung), "write the tail once for the whole batch")
         because = "the CPU may read the length or the frame before DD, and get what was there earlier"
         fenced = not packets or {"read", "full"} & set(self.barriers)
         expect(fenced, "a read barrier after DD was seen", "none", because, see("Rings"))
@@ -221,7 +229,10 @@ def test_reset(case):
     expect(done == reset + 1, "CTRL is read until RST clears", "it is not", "a real card takes a while")
     master = first("write", "command", lambda value: value & pci.Command.BUS_MASTER)
     saw = "it comes first" if master < done else "it stays off"
-    because = "without it there is no DMA; too early, the card may still use its last driver's addresses"
+    because = (
+        "without bus mastering there is no DMA. "
+        "But before the reset, the card may still use its last driver's addresses"
+    )
     expect(done < master < len(accesses), "bus mastering goes on after the reset", saw, because)
     card.expect_register("ims", 0, "this driver polls, and only IMC disables interrupts", "Reset")
     card.expect_register("ctrl", Ctrl.SLU, "a real card's link stays down without it", "Reset", Ctrl.SLU)
@@ -267,13 +278,16 @@ def test_reclaim(case):
 
     def expect_reclaimed():
         count, due = card.driver.reclaim_sent(), len(waiting)
-        early = "it took a descriptor that the card still has: DD may be left from the last time round"
+        early = (
+            "you took back a descriptor that the card still has. "
+            "DD may still be set from the slot's previous use"
+        )
         late = "every finished descriptor has DD, if its command had RS"
         expected = f"{due}, the frames that the card still has"
         case.expect(count == due, expected, str(count), early if count < due else late, see("Transmit"))
         out = card.idle - card.pool.available
-        because = "a packet goes back to the pool when the card is done with it: not before, and not never"
-        case.expect(out == len(waiting), f"{len(waiting)} packets out of the pool", str(out), because)
+        because = "free each packet when the card is done with it, and not earlier"
+        case.expect(out == len(waiting), f"{len(waiting)} packets in use", str(out), because)
 
     for round_number in range(6):
         for count in (2, card.size, 1):
@@ -324,7 +338,7 @@ def test_receive(case):
     mac, card = start(case)
     card.wait_for_receiver()
     stale = [offset for offset in MTA if card.bar.peek(offset, 4)]
-    because = "the last driver's groups are still in the table"
+    because = "the last driver's multicast groups are still in the multicast table"
     case.expect(not stale, "an empty multicast table", f"{len(stale)} words are set", because, see("Receive"))
     expect_received(case, card, [], "nothing has arrived, so no descriptor has DD")
     wanted = [*case.frames(1), *addressed(mac, [*case.frames(1, 60, 60), *case.frames(1, 1514, 1514)])]

@@ -150,7 +150,8 @@ class Setup:
             not self.resetting or access[:2] == ("read", "ctrl"),
             "CTRL is read until RST clears, and nothing else is touched meanwhile",
             f"a {access.kind} of {access.name.upper()}",
-            "a card that is resetting loses writes. The grader's clock stands still, so a sleep is no wait",
+            "a card loses writes while it is resetting. "
+            "The grader's card has a stopped clock, so sleeping does not help: poll the register",
             see("Reset"),
         )
 
@@ -284,7 +285,9 @@ def expect_reset(setup):
         reset,
     )
     done = setup.expect_order("Reset", "a reset takes a while", reset, over)
-    setup.expect_order("Reset", "the reset has undone the first masking", reset, over, masked)
+    setup.expect_order(
+        "Reset", "the reset has enabled interrupts again, so mask them a second time", reset, over, masked
+    )
     setup.expect_bus_master(True, "without it there is no DMA, and the other bits are needed too")
     because = "until its reset, the card still has the addresses of its last driver's memory"
     allowed = first("write", "command", pci.Command.BUS_MASTER)
@@ -301,7 +304,7 @@ def test_reset(case):
 
 def expect_ready(setup, address):
     for name, field in (("eec", bits.Eec.AUTO_RD), ("rdrxctl", bits.Rdrxctl.DMAIDONE)):
-        because = "the card is still busy with itself after RST has cleared"
+        because = "the card is still initialising itself after RST has cleared"
         setup.expect_order(
             "Reset", because, (f"a read of {name.upper()} with {field.name}", "read", name, field)
         )
@@ -330,7 +333,7 @@ def test_ready(case):
         answer = setup.driver.link_speed()
         because = "SPEED is a code, and means nothing unless UP is set"
         case.expect(answer == speed, str(speed), str(answer), because, see("The link"))
-        because = "a link may never come up, so it is reported and not waited for"
+        because = "a link may never come up, so report its state and do not wait for it"
         case.expect(len(setup.log) <= 3, "a look at LINKS", f"{len(setup.log)} accesses", because)
 
 
@@ -379,7 +382,7 @@ def test_receiver(case):
 def expect_transmitting(setup, rings):
     case, section, stop = setup.case, "Transmit", bits.Rttdcs.ARBDIS
     for name, value in (("dtxmxszrq", 0xFFF), ("txpbsize[0]", 160 << 10), ("txpbthresh[0]", 150)):
-        setup.expect_register(name, value, "the sheet gives the value, and its unit", section)
+        setup.expect_register(name, value, "registers.md gives the value and its unit", section)
         setup.expect_order(
             section,
             "the arbiter's limits must not change while it runs",
@@ -390,7 +393,10 @@ def expect_transmitting(setup, rings):
     setup.expect_fields("rttdcs", "with its arbiter stopped, a real card sends nothing", section, ARBDIS=0)
     for n, ring in enumerate(rings):
         setup.expect_ring("t", n, ring)
-        because = "fetch early, and write back where RS asks"
+        because = (
+            "set the thresholds so that the card fetches descriptors early, "
+            "and writes back only those with RS"
+        )
         setup.expect_fields(f"txdctl[{n}]", because, section, PTHRESH=32, HTHRESH=1, WTHRESH=0, ENABLE=1)
         case.note(f"the kit puts 2 frames into transmit ring {n}")
         setup.card.poke(f"tdt[{n}]", ring.put(frames := case.frames(2)))
@@ -425,7 +431,7 @@ def test_filter(case):
                 not setup.bar.peek(offset + 4, 4) & bits.Rah.AV or setup.bar.peek(offset, 4) == access.value,
                 "RAL changes only while its entry is not valid",
                 f"AV is set in entry {(offset - 0xA200) // 8}",
-                "until RAH follows, the card receives for an address that is half of one and half of another",
+                "until you also write RAH, the entry holds half of the old address and half of the new one",
                 see("Addresses"),
             )
 
@@ -486,7 +492,7 @@ def test_replace(case):
         setup.driver.replace_rx_ring(n, rings[n].memory)
         setup.expect_rx_ring(n, rings[n])
         setup.send_to_queue(other, frames := case.frames(1))
-        because = "RXEN and the halt are for all queues, and one queue has a switch of its own"
+        because = "RXEN and RX_DIS affect all queues. Use the ENABLE bit of this one queue"
         case.expect_frames(rings[other].frames(), meanwhile + frames, f"in ring {other}", because)
         setup.send_to_queue(n, frames := case.frames(size - 1))
         case.expect_frames(rings[n].frames(), frames, "in the new ring", look_at=see("Queues"))
@@ -527,13 +533,19 @@ def test_drain(case):
     case.note(f"the kit puts a frame into transmit ring {other}")
     card.poke(f"tdt[{other}]", rings[other].put(frames := case.frames(1)))
     case.expect_frames(
-        card.frames(), frames, because="TE is for all queues, and each has a switch of its own"
+        card.frames(), frames, because="TE affects all queues. Use the ENABLE bit of this one queue"
     )
     setup.before_access = lambda access: None
     card.model.unplug(card.port)
     case.note("the cable is pulled")
     count = case.random.randint(8, 15)
-    stop(blocked, case.frames(count), count, "they lie from the head to the tail, across the ring's end")
+    stop(
+        blocked,
+        case.frames(count),
+        count,
+        "the unsent descriptors are those from the head up to the tail. "
+        "They may wrap around the end of the ring",
+    )
 
 
 @step(8, "the whole sequence, and giving up cleanly", points=3, beyond=True)
@@ -563,11 +575,15 @@ def test_whole(case):
 
     case.note("now STATUS.MASTER_ENABLED never clears")
     address, *_ = initialise(1, "status")
-    because = "DMA that does not end is a reason for a reset, and none to give up"
+    because = "if the card's DMA does not stop, reset the card anyway. Do not give up"
     case.expect(address == setup.mac, "the card's address", repr(address), because, see("Reset"))
     for stuck in [*list(WAITS)[2:], "ctrl"]:
         field, value = WAITS[stuck]
         case.note(f"now {stuck.upper()}.{field.name} stays {value}")
         address, *_ = initialise(1, stuck)
         case.expect(address is None, "None", "an address", "this card is stuck, and cannot be used")
-        setup.expect_bus_master(False, "a card that is given up may still have rings, which will be freed")
+        setup.expect_bus_master(
+            False,
+            "turn bus mastering off when you give up. "
+            "The card may still have the addresses of rings that will be freed",
+        )

@@ -11,7 +11,7 @@ struct transmitter {
     struct tail *tdt;
     struct niclab_pool *pool;
     uint32_t tail;                 /* the next slot to fill */
-    uint32_t clean;                /* the oldest slot that is lent to the card */
+    uint32_t clean;                /* the oldest slot that the card has */
     const volatile uint32_t *head; /* for step 8; NULL otherwise */
     /* Add what else you need to remember. */
 };
@@ -29,17 +29,17 @@ struct transmitter *transmitter_new(struct memory ring, struct tail *tdt, struct
     return tx;
 }
 
-/* Reclaim, then queue the first packets, as many as fit, and return how many. */
+/* Call reclaim_sent. Then queue the first packets, as many as fit, and return how many. */
 size_t tx_batch(struct transmitter *tx, struct niclab_packet *const *packets, size_t count) {
     todo("steps 1 and 2: describe each packet, and move the tail");
 }
 
 /* Free the packets that the card has reported as sent, and return how many packets it still has. */
 size_t reclaim_sent(struct transmitter *tx) {
-    return 0; /* Step 3. Until then nothing comes back, which steps 1 and 2 can live with. */
+    return 0; /* Write this in step 3. Steps 1 and 2 pass without it. */
 }
 
-/* Reclaim, then queue one frame that is these packets joined. False, with nothing queued, if no room. */
+/* Call reclaim_sent. Then queue these packets as one frame. If there is no room, return false. */
 bool tx_chain(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count) {
     todo("step 6: one descriptor for each piece");
 }
@@ -55,7 +55,7 @@ struct receiver {
     struct tail *rdt;
     struct niclab_pool *pool;
     uint32_t tail;  /* the next slot to fill */
-    uint32_t clean; /* the oldest slot that is lent to the card */
+    uint32_t clean; /* the oldest slot that the card has */
     /* Add what else you need to remember. */
 };
 

@@ -14,20 +14,20 @@ class Transmitter:
         self.desc: list[TxDescriptor] = TxDescriptor.array(ring, 0, self.size)
         self.tdt, self.pool = tdt, pool
         self.tail = 0  # the next slot to fill
-        self.clean = 0  # the oldest slot that is lent to the card
+        self.clean = 0  # the oldest slot that the card has
         self.head: Memory | None = None  # for step 8
         # Add what else you need to remember.
 
     def tx_batch(self, packets: list[Packet]) -> int:
-        """Reclaim, then queue the first packets, as many as fit, and return how many."""
+        """Call reclaim_sent. Then queue the first packets, as many as fit, and return how many."""
         raise NotImplementedError("steps 1 and 2: describe each packet, and move the tail")
 
     def reclaim_sent(self) -> int:
         """Free the packets that the card has reported as sent, and return how many packets it still has."""
-        return 0  # Step 3. Until then nothing comes back, which steps 1 and 2 can live with.
+        return 0  # Write this in step 3. Steps 1 and 2 pass without it.
 
     def tx_chain(self, pieces: list[Packet]) -> bool:
-        """Reclaim, then queue these packets as one frame. If there is no room, return False."""
+        """Call reclaim_sent. Then queue these packets as one frame. If there is no room, return False."""
         raise NotImplementedError("step 6: one descriptor for each piece")
 
     def use_head_write_back(self, head: Memory) -> None:
@@ -43,7 +43,7 @@ class Receiver:
         self.desc: list[RxDescriptor] = RxDescriptor.array(ring, 0, self.size)
         self.rdt, self.pool = rdt, pool
         self.tail = 0  # the next slot to fill
-        self.clean = 0  # the oldest slot that is lent to the card
+        self.clean = 0  # the oldest slot that the card has
         # Add what else you need to remember.
 
     def refill(self) -> None:

@@ -133,8 +133,13 @@ class Sender:
         frames = self.case.frames(count, longest=longest)
         packets, before = [self.pool.alloc(frame) for frame in frames], (self.ring.tail, self.ring.writes)
         queued, fit = self.driver.tx_batch(packets), min(count, self.room)
-        more = "it queued more than fit, or its count is wrong. A ring takes one less than its size"
-        fewer = "tx_batch reclaims first, and one report frees all the descriptors before it too"
+        more = (
+            "you queued more packets than fit, or returned a wrong count. "
+            "A ring holds one descriptor less than its size"
+        )
+        fewer = (
+            "tx_batch must call reclaim_sent first, and one report frees all the descriptors before it too"
+        )
         because = more if queued > fit else fewer
         self.case.expect(queued == fit, f"{fit}, as many as fit", str(queued), because, see("Head and tail"))
         self.queued(before, frames[:fit], [[packet] for packet in packets[:fit]], packets[fit:])
@@ -148,14 +153,14 @@ class Sender:
         before, fits = (self.ring.tail, self.ring.writes), len(pieces) <= self.room
         queued = self.driver.tx_chain(pieces)
         expected = f"{fits}: {self.room} descriptors are free"
-        because = "each piece takes a descriptor, and tx_chain reclaims first"
+        because = "each piece takes a descriptor, and tx_chain must call reclaim_sent first"
         self.case.expect(queued == fits, expected, str(queued), because, see("Head and tail"))
         self.queued(before, [frame] * fits, [pieces] * fits, [] if fits else pieces)
 
     def queued(self, before, frames, chains, refused):
         expect, ring, (tail, writes) = self.case.expect, self.ring, before
         rung, due = ring.writes - writes, int(bool(frames))
-        because = "one write serves a whole batch, and an empty batch needs none"
+        because = "write the tail once for the whole batch. Do not write it for an empty batch"
         expect(rung == due, f"{due} write to TDT", str(rung), because, see("Head and tail"))
         slots, packets = ring.slots(tail, ring.tail), [packet for chain in chains for packet in chain]
         because = "the tail names the first descriptor that is not the card's"
@@ -174,7 +179,10 @@ class Sender:
             expect(ends == [len(chain)], expected, saw, "the card ends a frame at EOP", see("Transmit"))
         asking = [slot for slot in slots if ring.given[slot].flags & TxCommand.RS]
         if self.judges_rs and slots:
-            many = "a write-back costs a transfer on the bus, and one speaks for all descriptors before it"
+            many = (
+                "a write-back costs a transfer on the bus, and one write-back "
+                "also covers all descriptors before it"
+            )
             because = many if slots[-1] in asking else "the card reports only where RS asks it to"
             expected = f"RS in descriptor {slots[-1]} alone, the last of this call"
             expect(asking == slots[-1:], expected, f"in {asking or 'none'}", because, see("Write-back"))
@@ -201,11 +209,16 @@ class Sender:
 
     def check_freed(self):
         early = sum(is_freed(packet) for packet in self.lent)
-        because = "it was freed before the card had reported it. A DD may be left from the last time round"
-        expected = "packets stay lent until the card reports them"
+        because = (
+            "it was freed before the card had reported it. DD may still be set from the slot's previous use"
+        )
+        expected = "packets are freed only after the card reports them"
         self.case.expect(not early, expected, f"{early} were freed", because, see("Write-back"))
         kept, due = sum(not is_freed(packet) for packet in self.reported), len(self.reported)
-        because = "a leak: only the descriptor with RS is reported, and it speaks for all before it"
+        because = (
+            "a leak: only the descriptor with RS is reported, and that report "
+            "also covers all descriptors before it"
+        )
         if self.setup.head is not None:
             because = "with head write-back the card sets no DD: it reports the slot that it sends next"
         self.case.expect(not kept, f"{due} packets are freed", f"{due - kept}", because, see("Write-back"))
@@ -259,10 +272,13 @@ class Taker:
         tail, writes = self.ring.tail, self.ring.writes
         result = function(*arguments)
         rung, due = self.ring.writes - writes, int(self.ring.tail != tail)
-        because = "one write serves a whole call, and a call that adds no buffer needs none"
+        because = "write the tail once in each call. Do not write it if you added no buffer"
         self.case.expect(rung == due, f"{due} write to RDT", str(rung), because, see("Head and tail"))
         for slot in self.ring.slots(tail, self.ring.tail):
-            status, because = self.ring.given[slot].flags, "the card would take it for a header's address"
+            status, because = (
+                self.ring.given[slot].flags,
+                "the card would read this word as the address of a header buffer",
+            )
             expected = f"0 in the second word of descriptor {slot}"
             self.case.expect(not status, expected, f"{status:#x}", because, see("Receive"))
         self.setup.card.run()  # frames that wait on the chip get the new buffers
@@ -275,7 +291,12 @@ class Taker:
 
     def batch(self, limit):
         packets = self.call(self.driver.rx_batch, limit)
-        self.case.expect(len(packets) <= limit, f"at most {limit}", str(len(packets)), "it ignores the limit")
+        self.case.expect(
+            len(packets) <= limit,
+            f"at most {limit}",
+            str(len(packets)),
+            "you returned more packets than `limit`",
+        )
         return packets
 
     def take(self, packets):
@@ -300,11 +321,11 @@ class Taker:
     def expect_full(self):
         ring = self.ring
         has = len(ring.slots(ring.head, ring.tail))
-        because = "it gets all but one, and every descriptor that was emptied goes back to it"
+        because = "give the card every descriptor except one. Refill each descriptor that you have emptied"
         expected = f"the card has {ring.size - 1} descriptors"
         self.case.expect(has == ring.size - 1, expected, str(has), because, see("Head and tail"))
         because = "a leak: a buffer that is neither returned nor in the ring goes back to the pool"
-        expected = f"at most {ring.size} buffers out of the pool"  # the unused slot may have one
+        expected = f"at most {ring.size} buffers in use"  # the unused slot may have one
         self.case.expect(self.setup.out <= ring.size, expected, str(self.setup.out), because)
 
 
@@ -335,7 +356,7 @@ def test_reclaim(case):
 def test_receive(case):
     taker = Taker(Setup(case, size=24))
     taker.expect_batch(8, [], "nothing has arrived, so no descriptor has DD")
-    because = "write-back has destroyed the address: the driver must know which packet each slot has"
+    because = "write-back has overwritten the address, so you must remember which buffer each slot has"
     for count in (1, 23, *(case.random.randint(8, 20) for _ in range(3))):
         case.note(f"{count} frames arrive" if count > 1 else "a frame arrives")
         taker.arrive(frames := case.frames(count, longest=1514))
@@ -391,10 +412,12 @@ def test_bad_times(case):
     taker.expect_full()
 
     hoard = list(iter(setup.pool.take, None))
-    case.note(f"the pool is empty, and {2 * setup.size} frames arrive. The card keeps what finds no buffer")
+    case.note(
+        f"the pool is empty, and {2 * setup.size} frames arrive. Frames that find no buffer wait in the card"
+    )
     taker.arrive(frames := case.frames(2 * setup.size))
     early = [packet for _ in range(3) for packet in taker.batch(setup.size)]
-    because = "a slot that is not lent to the card still holds the DD of the last time round"
+    because = "a slot that the card does not have still holds the DD from its previous use"
     case.expect_frames(
         list(map(bytes, early)), frames[: len(early)], "from rx_batch", because, see("Receive")
     )
@@ -434,9 +457,13 @@ def test_rx_chains(case):
         taker.expect_chain(b"", "a frame is whole only when a descriptor with DD has EOP")
         ring.memory.write_bytes(16 * last, written)
         case.note("the card writes that descriptor")
-        taker.take(taker.expect_chain(frame, "the pieces that had come by the last call belong to it"))
+        taker.take(
+            taker.expect_chain(
+                frame, "the pieces that had arrived before the previous call are part of this frame too"
+            )
+        )
 
-        case.note("two damaged frames arrive, and then a sound one")
+        case.note("two damaged frames arrive, and then a good one")
         taker.arrive([*case.frames(2, LONGEST + 1, 6 * PIECE), frame := case.frames(1, 1100, 2000)[0]])
         because = "only a frame's last descriptor has RXE. Drop all of its pieces, and go on to the next"
         taker.take(taker.expect_chain(frame, because))
@@ -453,7 +480,7 @@ def test_head_write_back(case):
 def test_echo(case):
     setup = Setup(case, size=16, longest=LONGEST, head_write_back=True)
     taker, sender = Taker(setup), Sender(setup)
-    case.note("12 frames arrive. The card keeps what finds no buffer")
+    case.note("12 frames arrive. Frames that find no buffer wait in the card")
     taker.arrive(frames := case.frames(12, longest=LONGEST))
     for frame in frames:
         pieces = taker.expect_chain(frame, "this is step 7 again")

@@ -31,7 +31,7 @@ class Forwarder:
 
     def forward(self) -> int:
         """Do one round, without waiting. Return how many packets the transmit path took."""
-        # It works while the card keeps up, and it is as slow as can be.
+        # This works while the card keeps up, but it is very slow.
         sent = 0
         for _ in range(self.size):
             with Batch(self.rx.pool, 1) as batch:
@@ -55,5 +55,5 @@ class CompiledForwarder:
         self.batch = Batch(rx.pool, size)
 
     def run(self, rounds: cython.long) -> int:
-        """Do so many rounds, without waiting. Return how many packets the transmit path took in all."""
+        """Do `rounds` rounds, without waiting. Return how many packets the transmit path took in total."""
         raise NotImplementedError("step 4: do the rounds of Forwarder, without the GIL")

@@ -9,7 +9,7 @@ from niclab.labkit.supplied import Supplied, offered
 
 TAGGED = b"\x81\x00"
 HUGE_PAGE = 2 << 20
-KEEP = "packets that did not fit are kept, and go before any newer ones"
+KEEP = "packets that did not fit must be kept, and must be sent before any newer ones"
 LEAK = "a leak: a packet that you drop must go back to the pool"
 
 
@@ -80,7 +80,10 @@ class Traffic:
             return f"a frame of EtherType 0x{before[12:14].hex()} has no tag, and passes unchanged"
         old, new, right = (int.from_bytes(each[14:16], "big") for each in (before, got, after))
         if new & 0xFFF == self.table[right & 0xFFF] != right & 0xFFF:
-            return "this frame was translated twice: it had been already, when it did not fit"
+            return (
+                "this frame was translated twice. "
+                "It was translated in an earlier round too, when it did not fit the ring"
+            )
         if (new ^ right) >> 12:
             return f"the upper four bits of the tag stay as they are: {old:#06x} becomes {right:#06x}"
         return (
@@ -137,7 +140,7 @@ class Setup:
 
     def arrive(self, frames):
         self.source.wire += frames
-        self.case.note(f"{len(frames)} frames come down the cable")
+        self.case.note(f"{len(frames)} frames arrive on the cable")
 
     def stall(self, stalled):
         self.stalled = stalled
@@ -151,9 +154,15 @@ class Setup:
         self.sent = self.ports.taken - taken
         for (name, queue), before in zip(queues.items(), rung, strict=True):
             saw = f"{queue.doorbells - before} on the {name} queue in {rounds} round{'s' * (rounds != 1)}"
-            because = "each call of a path that moves packets rings once, however few they are"
+            because = (
+                "every call of a path that moves packets rings the doorbell once, even for one packet. "
+                "So make one call for the whole batch"
+            )
             self.case.expect(
-                queue.doorbells - before <= rounds, "one doorbell a round on each queue", saw, because
+                queue.doorbells - before <= rounds,
+                "at most one doorbell on each queue in each round",
+                saw,
+                because,
             )
         because = "it returns how many packets the transmit path took"
         self.case.expect(counts.returned == self.sent, str(self.sent), str(counts.returned), because)
@@ -173,7 +182,7 @@ class Setup:
             self.arrive(self.traffic.mixed(2 * ring + 3 * self.size))
             for _ in range(2 * ring // self.size + 4):
                 held = self.play().held
-                because = f"it takes in more than it can keep, or it is {LEAK}"
+                because = f"you receive more packets than you may hold. Or it is {LEAK}"
                 self.case.expect(
                     held <= 2 * self.size, f"it holds at most {2 * self.size}", str(held), because
                 )
@@ -197,7 +206,7 @@ def test_doorbells(case):
     setup.play_whole_batches(3)
     setup.arrive(setup.traffic.make(["tagged"]))
     setup.play()
-    setup.traffic.expect(setup.out, "a lone frame does not wait for a batch to fill")
+    setup.traffic.expect(setup.out, "a single frame must not wait for a batch to fill")
 
 
 @step(2, "keep what does not fit", points=3)
@@ -229,7 +238,8 @@ def test_without_the_gil(case):
         counts = setup.play_whole_batches(rounds)
         saw = f"it held the GIL in {counts.paths_with_gil} calls of a path"
         because = (
-            "compiled code that handles Python objects is hardly faster. `with cython.nogil` rules them out"
+            "compiled code that handles Python objects is hardly faster. "
+            "`with cython.nogil` forbids Python objects"
         )
         case.expect(not counts.paths_with_gil, "rounds without the GIL", saw, because)
         saw = f"it took the GIL {counts.gil_taken} times in {rounds} rounds"
@@ -256,7 +266,7 @@ def test_on_qemu(case):
     ports = Ports(case, [cable.device for cable in cables], 16, turn=lambda: None)
     forwarder = start(case, True, ports, traffic, 8)
     burst = traffic.mixed(case.random.randint(20, 24), runts=False)  # QEMU may pad a short frame
-    case.note(f"{len(burst)} frames come down the cable")
+    case.note(f"{len(burst)} frames arrive on the cable")
     cables[0].send(burst)
     counts = forwarder.run(8)
     traffic.expect(cables[1].frames(), "eight rounds are enough for three batches")

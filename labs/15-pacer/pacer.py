@@ -20,7 +20,7 @@ def pace(host: Host, start: int, times: list[int], margin: int = 0, max_lag: int
 
 def fillers(silence: int) -> list[int]:
     """The lengths of the fewest frames that take up exactly `silence` bytes of the wire: 0, or 84 and up."""
-    raise NotImplementedError("step 5: find how many it takes, then share the bytes out")
+    raise NotImplementedError("step 5: find how many frames you need, then divide the bytes among them")
 
 
 class GapFiller:
@@ -32,4 +32,4 @@ class GapFiller:
 
     def before(self, due: int, length: int) -> list[int]:
         """The fillers to send before the next frame, which has `length` bytes and should start at `due`."""
-        raise NotImplementedError("step 6: fill from where the wire is to where this frame should start")
+        raise NotImplementedError("step 6: fill the wire from the end of the last frame to the start of this one")

@@ -24,9 +24,11 @@ def test_schedule(case):
         for number, time in enumerate(times, first):
             due = number * SECOND // rate
             because = (
-                "a float has 53 bits, and after days of sending the nanoseconds are not among them"
+                "a float has only 53 bits. "
+                "After days of sending it is not exact to the nanosecond, so use integers"
                 if first == late
-                else "a gap is seldom a whole number of nanoseconds, and rounded gaps add up to a drift"
+                else "a gap is rarely a whole number of nanoseconds. "
+                "If you add up rounded gaps, the schedule drifts"
             )
             case.expect(time == due, f"frame {number} is due at {due}", str(time), because)
 
@@ -56,7 +58,10 @@ def uneven(case, count, shortest, longest):
     return list(accumulate((case.random.randint(shortest, longest) for _ in range(count - 1)), initial=0))
 
 
-DRIFT = "sleeping and sending take longer than planned, and it adds up: sleep until a time, not for a gap"
+DRIFT = (
+    "sleeping and sending take longer than planned, and the delays add up. "
+    "Sleep until each frame's own time, and not for the length of a gap"
+)
 
 
 @step(2, "keep to it without drift", points=3)
@@ -79,10 +84,13 @@ def test_margin(case):
     because = "a sleep ends late, so end it `margin` early and read the clock for the rest"
     expect_late(case, lateness, range(len(times)), 0, CALLS, because)
     least = times[7] - 7 * (margin + 2 * CALLS) + 150_000
-    because = "only the last `margin` of a wait is for watching the clock: others could use the CPU"
+    because = (
+        "poll the clock only for the last `margin` of a wait. "
+        "Sleep before that, so that others can use the CPU"
+    )
     case.expect(host.asleep >= least, f"at least {least} ns asleep", str(host.asleep), because)
     for lead in (5000, 5001):
-        case.note("now the clock will read the very nanosecond at which a frame is due, or the one before")
+        case.note("now the clock will read exactly the nanosecond at which a frame is due, or the one before")
         _, lateness = paced(case, [0], oversleep=margin, margin=margin, lead=lead)
         expect_late(case, lateness, [0], 0, CALLS, "a frame is due once the clock has reached its time")
 
@@ -96,18 +104,30 @@ def test_stall(case):
     host, lateness = paced(case, times, oversleep=0, max_lag=max_lag, stalls=stalls)
     burst, because = host.sent.count(host.sent[3]), "all frames that are overdue leave in one call to send"
     case.expect(burst == 3, "frames 3 to 5 leave together", f"{burst} did", because)
-    expect_late(case, lateness, range(6, 12), 0, CALLS, "a stall of less than `max_lag` is made up in full")
+    expect_late(
+        case,
+        lateness,
+        range(6, 12),
+        0,
+        CALLS,
+        "after a stall of less than `max_lag`, send every overdue frame",
+    )
     burst = host.sent.count(host.sent[12])
     because = "after a long stall the schedule slips, until the next frame is just `max_lag` overdue"
     case.expect(burst == made_up + 1, f"a burst of {made_up + 1} from frame 12", str(burst), because)
-    slip, because = lateness[12] - max_lag, "a schedule that has slipped stays so, for all later frames"
+    slip, because = (
+        lateness[12] - max_lag,
+        "once the schedule has slipped, all later frames are shifted by the same time",
+    )
     expect_late(case, lateness, range(13 + made_up, 30), slip - CALLS, slip + CALLS, because)
 
 
 def taken_by(case, lengths):
     """The bytes of the wire that these fillers take up."""
     for length in lengths:
-        because = "a filler is a frame: a card pads or refuses a shorter one, and a longer one is a jumbo"
+        because = (
+            "a filler is a frame: a card pads or refuses a shorter one, and a longer one is a jumbo frame"
+        )
         case.expect(64 <= length <= 1518, "lengths of 64 to 1518", f"one of {length}", because)
     return sum(lengths) + FRAMING * len(lengths)
 
@@ -119,7 +139,7 @@ def test_fillers(case):
         lengths = case.student.fillers(silence)
         taken, because = taken_by(case, lengths), "each filler takes its length and 20 bytes more"
         case.expect(taken == silence, f"they take {silence} bytes of the wire", str(taken), because)
-        fewest, because = -(-silence // MOST), "each costs a descriptor, so use as few as will do"
+        fewest, because = -(-silence // MOST), "each filler costs a descriptor, so use as few as possible"
         case.expect(len(lengths) == fewest, f"{fewest} fillers", str(len(lengths)), because)
 
 

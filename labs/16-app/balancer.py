@@ -25,5 +25,5 @@ class Balancer(App):
         self.backlog = backlog  # for step 6
 
     def push(self, link: Link) -> None:
-        """Called in each breath in which packets wait on `link`."""
+        """The engine calls this in each round in which packets wait on `link`."""
         raise NotImplementedError("step 1: forward what waits on the link")

@@ -16,7 +16,10 @@ from pydriver.virtio import VirtioNet
 ICMP, TCP, UDP = 1, 6, 17
 DONT_FRAGMENT, MORE_FRAGMENTS = 0x4000, 0x2000
 NO_FLOW, BUSY = "no flow", "server is busy"
-SHIFTED = "packets that leave a link make the later ones move up, so `which` must follow"
+SHIFTED = (
+    "packets that leave a link make the later ones move up, so build "
+    "`which` from the packets that are waiting now"
+)
 
 
 class Flow(NamedTuple):
@@ -231,7 +234,9 @@ class Setup(Rig):
     def expect_shares(self, chosen):
         counts, fair = Counter(chosen.values()), len(chosen) / len(self.servers)
         saw = ", ".join(f"{name} {counts[name]}" for name in self.servers)
-        because = "these clients' addresses and ports are regular, so the choice needs a hash that stirs"
+        because = (
+            "these clients' addresses and ports are regular, so you need a hash that mixes all bits well"
+        )
         even = all(fair / 2 <= counts[name] <= fair * 3 / 2 for name in self.servers)
         self.case.expect(even, f"about {fair:.0f} flows for each server", saw, because)
 
@@ -291,7 +296,9 @@ def test_flow(case):
             ("one that ends after its ports", {"size": 4}, "only the five fields count"),
         ):
             expect_same(first, what, flow.frame(random, **options), because)
-        expect_same(first, "one with padding", flow.frame(random) + bytes(20), "padding is not its own")
+        expect_same(
+            first, "one with padding", flow.frame(random) + bytes(20), "padding is not part of the datagram"
+        )
         for field, bits in zip(Flow._fields, (32, 32, 0, 16, 16), strict=True):
             for flip in (1, 1 << bits - 1) if bits else (TCP ^ UDP,):
                 other = flow._replace(**{field: getattr(flow, field) ^ flip})
@@ -313,7 +320,9 @@ def test_flow(case):
     for what, frame in without_flow(random).items():
         case.note(f"the next frame is {what}")
         none = case.student.flow_of(frame) is None
-        case.expect(none, f"None for {what}", "a flow", "trust no field before you have checked it")
+        case.expect(
+            none, f"None for {what}", "a flow", "check each length and header field before you use it"
+        )
 
 
 @step(3, "drop what has no flow", points=2)
@@ -386,7 +395,7 @@ def test_backlog(case):
     because = f"of what is left after forwarding, the oldest {backlog} for each server stay"
     case.expect_frames(setup.waiting, left, "left on the input", because)
     setup.expect_drops({BUSY: 40 - rooms[slow] - 2 * backlog})
-    setup.expect_got(setup.push(), kept, "what has waited goes when there is room")
+    setup.expect_got(setup.push(), kept, "forward the waiting packets when there is room")
 
 
 @step(7, "survive a change of servers", points=3)
@@ -402,7 +411,10 @@ def test_rewire(case):
             saw = (
                 f"{len(moved)} others moved, such as {moved[0]} from {before[moved[0]]} to {after[moved[0]]}"
             )
-            because = "a flow that moves is a broken connection. A server's number or place must not count"
+            because = (
+                "moving a flow breaks its connection. "
+                "The choice must not depend on a server's position in the list"
+            )
             case.fail(expected, saw, because)
         setup.expect_shares(after)
         before.update(after)

@@ -29,7 +29,9 @@ class Alarm(Interrupt):
             return False
         arrive()
         because = "the card was not asked for one: check lab 4's vector, and what lab 8 writes to the ring"
-        self.case.expect(super().sleep(), "an interrupt", "none, so the driver sleeps on", because)
+        self.case.expect(
+            super().sleep(), "an interrupt", "no interrupt, so the driver keeps sleeping", because
+        )
         return True
 
 
@@ -45,7 +47,10 @@ def assemble(case, devices, interrupt=None):
 
 def expect_no_leak(case, driver, before):
     driver.run()
-    free, because = driver.free_buffers(), "a leak: each buffer goes round from pool to card, card and pool"
+    free, because = (
+        driver.free_buffers(),
+        "a leak: each buffer must go from the pool to one card, then to the other card, and back to the pool",
+    )
     case.expect(free == before, f"{before} free buffers, as at the start", str(free), because)
 
 

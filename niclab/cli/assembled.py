@@ -19,7 +19,7 @@ from pydriver.deadline import poll_until
 
 commands = typer.Typer()
 
-RING_SIZE = 128
+RING_SIZE = 64  # the pool for four such rings fits one huge page
 SLEEP_SECONDS = 0.2  # how long a stop may go unnoticed
 DRAIN_SECONDS = 2.0
 

@@ -18,9 +18,15 @@ def raised(answer: Answer, call: str, kind: str, message: str) -> Failure:
     if kind == "NotImplementedError":
         return Failure(f"{call}() is written", f"still to do: {message}")
     if kind == "OffLimits":
-        return Failure("your own code", f"it used {message}", "the reference is there to be read, not called")
+        return Failure(
+            "your own code",
+            f"it used {message}",
+            "you may read the reference driver, but your answer must not call it",
+        )
     if kind in ("SyntaxError", "IndentationError", "TabError"):
         return Failure(f"{answer.path.name} is valid Python", f"{kind}: {message}")
+    if kind == "OwnershipError":
+        return Failure("each buffer has one owner at a time", message)
     saw = f"it called sys.exit({message})" if kind == "SystemExit" else f"it raised {kind}: {message}"
     return Failure(f"{call}() returns", saw)
 

@@ -139,7 +139,7 @@ class Bench(ExitStack):
         for nic in self._scripted:
             nic.look()
             if broken := nic.complaint:
-                expected = "a driver that keeps the device's rules"
+                expected = "a driver that follows the device's rules"
                 raise Failure(
                     expected, broken.saw, f"the rule is: {broken.rule}", f"VirtIO 1.2, {broken.spec}"
                 )
@@ -148,14 +148,17 @@ class Bench(ExitStack):
                     raise Failure(
                         "a buffer is freed only after the used ring has returned it",
                         f"the card has descriptor {piece.descriptor}, whose buffer is back in the pool",
-                        "it was freed before the card was done; a card may return buffers late, in any order",
+                        "it was freed before the card was done. A card may return buffers late, in any order",
                         "the id in each used element (VirtIO 1.2, 2.7.8)",
                     )
 
     def missing_barrier(self) -> str:
         """A likely cause, if the student's code has just crashed."""
         if any(queue.unseen for nic in self._scripted for queue in nic.queues.values()):
-            return "perhaps a used element was read with no read barrier after used.idx: it then holds 0xdd"
+            return (
+                "perhaps you read used.idx and then a used element, with no read barrier between the two. "
+                "On the grader's card, the element then holds 0xdd"
+            )
         return ""
 
     def describe_rings(self, given: Iterable[object]) -> list[str]:

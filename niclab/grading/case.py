@@ -106,6 +106,8 @@ class Case:
         for device in () if because else self.bench.devices:
             with suppress(DriverError):
                 for finding in device.diagnose():
+                    if finding.is_note and finding.queue:  # such as a receive ring that this step leaves empty
+                        continue
                     raise Failure(expected, saw, f"{finding.summary}\n{finding.evidence}", finding.spec)
         raise Failure(expected, saw, because, look_at)
 
@@ -148,7 +150,7 @@ def _difference(seen: list[bytes], wanted: list[bytes]) -> str:
         if got in wanted:
             return f"{len(seen)} frames; in place {number} is frame {wanted.index(got) + 1}"
         if got.startswith(b"\xdd" * 14):
-            return f"frame {number} is filled with 0xdd, as a buffer is that is free or was never written"
+            return f"frame {number} is filled with 0xdd. So its buffer is free, or was never written"
         size = f"has {len(got)} bytes, not {len(sent)}" if len(got) != len(sent) else "has the right length"
         at = next((n for n, (one, other) in enumerate(zip(got, sent, strict=False)) if one != other), None)
         if at is None:

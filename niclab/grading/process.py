@@ -114,7 +114,9 @@ class StudentProcess:
             self._read_output()
             if len(self.output) > OUTPUT_LIMIT:
                 saw = f"it printed more than {OUTPUT_LIMIT >> 10} KiB"
-                raise Failure("little output", saw, "a print inside a loop that does not end, perhaps")
+                raise Failure(
+                    "little output", saw, "perhaps there is a print inside a loop that does not end"
+                )
         return self._socket.fileno() in ready
 
     def _read_output(self) -> None:

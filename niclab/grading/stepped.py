@@ -43,7 +43,9 @@ class SteppedCard:
     def check_rules(self) -> None:
         """Fail the step if the card has a complaint, even one that a real card may let pass."""
         for report in self.model.reports(self.port):
-            self._case.fail("a driver that keeps the card's rules", f"it broke {report.rule!r}", report.text)
+            self._case.fail(
+                "a driver that follows the card's rules", f"it broke {report.rule!r}", report.text
+            )
 
     def run(self) -> None:
         """Let time pass until nothing moves."""

@@ -27,7 +27,10 @@ from pydriver import AccessError, FrameError, OutOfMemoryError, OwnershipError
 MAX_ASKS = 10_000  # in one call: past this, a loop is polling for something that will not come
 STUDENT_ERRORS = (AccessError, FrameError, OutOfMemoryError, OwnershipError)
 REGION_METHODS = {"read": [int, int], "peek": [int, int], "write": [int, int, int]}
-NEVER_WAIT = "a loop that does not end. Unless the task says so, a driver's call never waits for the device"
+NEVER_WAIT = (
+    "probably a loop that does not end. "
+    "A driver's function must not wait for the device, unless the task says so"
+)
 
 _hints = cache(typing.get_type_hints)
 
@@ -181,7 +184,7 @@ class Student:
             try:
                 result = self._handles.encode(action())
             except STUDENT_ERRORS as error:
-                raise Failure(f"{name}() keeps the rules of what it uses", f"{method}(): {error}") from None
+                raise Failure(f"{name}() uses the kit's objects correctly", f"{method}(): {error}") from None
             self._bench.sync()
             self._send({"result": result}, "=", [result])
         raise HungError(f"it made {MAX_ASKS} accesses and calls without returning")

@@ -114,7 +114,7 @@ class Handles:
 
     def lookup(self, handle: Any) -> Any:
         if type(handle) is not int or not 0 < handle < len(self.objects):
-            raise WrongTypeError("something that the kit did not give it")
+            raise WrongTypeError("an object that does not come from the kit")
         return self.objects[handle]
 
     def decode(self, raw: Any, hint: Any) -> Any:
@@ -151,8 +151,8 @@ class Handles:
         if kind == "handle" and origin is None and isinstance(value := self.lookup(raw.get("handle")), hint):
             return value
         if hint is Packet and kind == "handle" and raw.get("type") == "Buffer":
-            raise WrongTypeError("a buffer where a packet belongs. Make one with Packet(buffer, length)")
-        raise WrongTypeError(f"{_describe(raw)} where {type_name(hint)} belongs")
+            raise WrongTypeError("a buffer where a packet was expected. Make one with Packet(buffer, length)")
+        raise WrongTypeError(f"{_describe(raw)} where {type_name(hint)} was expected")
 
 
 def _parameters(member: Any) -> list[list[Any]] | None:

@@ -203,7 +203,10 @@ class ScriptedNic(Device):
             raise Complaint("bad-doorbell", saw, rule, "4.1.4.4")
         if not self.file.status & Status.DRIVER_OK:
             raise Complaint(
-                "early-doorbell", "a doorbell before DRIVER_OK", "no doorbell rings before DRIVER_OK", "3.1.1"
+                "early-doorbell",
+                "a doorbell before DRIVER_OK",
+                "do not ring a doorbell before you have set DRIVER_OK",
+                "3.1.1",
             )
         self.queues[index].ring()
         if index == CONTROL_QUEUE and self.running:

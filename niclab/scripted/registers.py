@@ -132,7 +132,7 @@ class RegisterFile:
             raise Complaint(
                 "queue-size",
                 saw,
-                f"its size is a power of two, at most the {largest} that it read",
+                f"a queue's size is a power of two, and at most the {largest} that the device offers",
                 "4.1.4.3.2",
             )
         if name == "queue_enable" and value != 1:

@@ -79,7 +79,12 @@ class DeviceQueue:
         if memory is None or address % align:
             problem = "is not in DMA memory" if memory is None else f"is not aligned to {align} bytes"
             saw = f"the {self.name} queue's {what}, {size} bytes at {address:#x}, {problem}"
-            raise Complaint("bad-ring", saw, "each ring lies aligned in DMA memory, by device address", "2.7")
+            raise Complaint(
+                "bad-ring",
+                saw,
+                "each ring must be in DMA memory and aligned. Give the device its device address",
+                "2.7",
+            )
         return memory
 
     def start_at(self, index: int) -> None:
@@ -100,9 +105,13 @@ class DeviceQueue:
         index, now = self._avail.read(2, 2), self._snapshot()
         new = (index - self.next_avail) & MASK
         if new + len(self.held) > self.size:
-            saw = f"{self.name} avail.idx went from {self.next_avail} to {index}; {len(self.held)} were out"
+            saw = (
+                f"{self.name} avail.idx went from {self.next_avail} to {index}; "
+                f"the card had {len(self.held)} buffers"
+            )
             rule = (
-                f"avail.idx counts on by one for each buffer, modulo 65536, and at most {self.size} are out"
+                "avail.idx goes up by one for each buffer, modulo 65536. "
+                f"The card can have at most {self.size} buffers"
             )
             raise Complaint("index-jump", saw, rule, "2.7.13.3")
         if self._used.read(2, 2) != self.next_used:
@@ -115,7 +124,7 @@ class DeviceQueue:
         for chain in self.held if changed else ():
             if self._walk_or_none(chain.head, now[0]) != chain:
                 saw = f"the chain at {self.name} descriptor {chain.head} changed while the device had it"
-                rule = "a descriptor is the device's until the used ring returns that very chain"
+                rule = "a descriptor belongs to the device until the used ring returns its chain"
                 raise Complaint("descriptor-changed", saw, rule, "2.7.14")
         if write_barrier:
             self._visible = now
@@ -131,12 +140,16 @@ class DeviceQueue:
         if taken := set(chain.descriptors).intersection(n for other in self.held for n in other.descriptors):
             saw = f"{where}, and descriptor {min(taken)} belongs to a buffer that the device still has"
             rule = (
-                "a free descriptor's number goes into slot avail.idx modulo the size; the two are unrelated"
+                "a free descriptor's number goes into slot avail.idx modulo the size. "
+                "The slot and the descriptor's number are unrelated"
             )
             raise Complaint("descriptor-reused", saw, rule, "2.7.13.2")
         if head_then != head or self._walk_or_none(head, self._visible[0]) != chain:
-            saw = f"{where}, but no write barrier came between filling these in and the store to avail.idx"
-            rule = "descriptors and slot first, then a write barrier, then the index that announces them"
+            saw = f"{where}, but you wrote them and then avail.idx with no write barrier between the two"
+            rule = (
+                "the card sees your descriptor writes only after you call write_barrier(). "
+                "Write the descriptors and the slot, then call it, then write avail.idx"
+            )
             raise Complaint("published-early", saw, rule, "2.7.13")
         self.held.append(chain)
 
@@ -179,13 +192,21 @@ class DeviceQueue:
                         "2.7.5.3",
                     )
                 if indirect or length % 16 or flags & DescriptorFlags.NEXT:
-                    rule = "a table is whole descriptors, none indirect, and INDIRECT excludes NEXT"
+                    rule = (
+                        "an indirect table holds a whole number of descriptors, and none of them is "
+                        "indirect. A descriptor with INDIRECT must not have NEXT"
+                    )
                     bad("bad-indirect", f"{entry} has flags {flags:#x} and length {length}", rule, "2.7.5.3")
                 table, indirect, number = memory.read_bytes(0, length), True, 0
                 continue
             writable = bool(flags & DescriptorFlags.WRITE)
             if pieces and pieces[-1].writable and not writable:
-                bad("bad-flags", f"{entry} lacks WRITE", "no readable piece follows a writable one", "2.7.4")
+                bad(
+                    "bad-flags",
+                    f"{entry} lacks WRITE",
+                    "in a chain, all descriptors without WRITE come before those with WRITE",
+                    "2.7.4",
+                )
             pieces.append(Piece(number, address, length, writable))
             if not flags & DescriptorFlags.NEXT:
                 return Chain(head, tuple(pieces), tuple(numbers), indirect)

@@ -24,7 +24,7 @@ class Capability(NamedTuple):
 
 
 class Structure(NamedTuple):
-    """Where in the BARs one of a VirtIO device's blocks of registers lies."""
+    """Where one block of a VirtIO device's registers is in its BARs."""
 
     bar: int
     offset: int

@@ -31,7 +31,7 @@ def _probe(config: Region, number: int) -> tuple[int, int]:
 # end solution
 def size_bars(config: Region) -> list[Bar]:
     """The BARs that the device has, in the order of their numbers. It leaves the device as it was."""
-    # solution: step 1: write all ones to each BAR, and see which bits stay
+    # solution: step 1: write all ones to each BAR, and see which bits read back as 1
     command = config.read(COMMAND, 2)
     # While a BAR holds all ones, the device must not answer at that address (6.2.5.1).
     config.write(COMMAND, 2, command & ~(IO_SPACE | MEMORY_SPACE))
@@ -81,7 +81,7 @@ class Window:
         # end solution
 
     def read_counter(self, offset: int) -> int:
-        """Read a counter of 8 bytes that counts on meanwhile."""
+        """Read a counter of 8 bytes that keeps counting while you read it."""
         # solution: step 4: return a value that the counter really had
         while True:
             high = self.read(offset + 4, 4)
@@ -92,7 +92,7 @@ class Window:
 
 
 def read_mac(hardware: Hardware, common: tuple[int, int], device: tuple[int, int]) -> bytes | None:
-    """A VirtIO card's address, or None if it never holds still. Each structure is given as (bar, start)."""
+    """A VirtIO card's address, or None if it keeps changing. Each structure is given as (bar, start)."""
     # solution: step 5: read the six bytes within one generation
     common_window, device_window = Window(hardware, *common), Window(hardware, *device)
     for _ in range(20):

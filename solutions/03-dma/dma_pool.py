@@ -19,7 +19,7 @@ class Segment(NamedTuple):
 
 
 def translate(pagemap: Region, virtual_address: int) -> int | None:
-    """The device address of a byte, or None if it has none that we may know."""
+    """The device address of a byte. None if its page is not present, or the kernel hides the address."""
     # solution: step 1: look the page up, and add the offset within it
     page, offset = divmod(virtual_address, PAGE_SIZE)
     entry = pagemap.read(8 * page, 8)
@@ -63,7 +63,7 @@ class Buffers:
         # end solution
 
     def put(self, virtual_address: int) -> bool:
-        """One holder is done with a buffer. False, with nothing changed, if that buffer is not out."""
+        """One holder gives a buffer back. If it is not in use, change nothing and return False."""
         # solution: step 3: make the buffer free again
         if virtual_address not in self.holders:
             return False
@@ -75,7 +75,7 @@ class Buffers:
         # end solution
 
     def share(self, virtual_address: int) -> bool:
-        """A buffer gets one more holder. False, with nothing changed, if that buffer is not out."""
+        """Add one holder to a buffer. If it is not in use, change nothing and return False."""
         # solution: step 6: count the buffer's holders
         if virtual_address not in self.holders:
             return False
@@ -85,7 +85,7 @@ class Buffers:
 
 
 def scatter(pagemap: Region, start: int, length: int, longest: int) -> list[Segment]:
-    """Some bytes as the fewest segments of at most `longest`. Empty if a page has no device address."""
+    """Cover a range with the fewest segments of at most `longest` bytes. Empty if a page has no address."""
     # solution: step 7: go page by page, and join what is adjacent for the device
     segments: list[Segment] = []
     end = start + length

@@ -23,7 +23,7 @@ QUEUE_DESC = 0x20, 8
 QUEUE_DRIVER = 0x28, 8
 QUEUE_DEVICE = 0x30, 8
 
-# For step 4: each of these features needs at least one of those beside it (5.1.3.1).
+# For step 4: a feature on the left needs at least one of the features on its right (5.1.3.1).
 HOST_TSO4, HOST_TSO6, HOST_ECN = 1 << 11, 1 << 12, 1 << 13
 NEEDS = {
     Feature.CTRL_MAC_ADDR: Feature.CTRL_VQ,
@@ -60,7 +60,7 @@ class Setup:
         self.notify_off_multiplier = notify_off_multiplier
 
     def start(self) -> bool:
-        """Reset the device, allow DMA, and say that it has a driver. False if the reset never ends."""
+        """Reset the device, allow DMA, and set ACKNOWLEDGE and DRIVER. False if the reset never ends."""
         # solution: step 1: reset and wait, then bus mastering, ACKNOWLEDGE and DRIVER
         self.common.write(*DEVICE_STATUS, 0)
         for _ in range(100):
@@ -74,7 +74,7 @@ class Setup:
         # end solution
 
     def negotiate(self, wanted: int) -> int | None:
-        """Accept what can be had of these features, and return that. None if the device refuses."""
+        """Accept those of the wanted features that are offered, and return them. None if it refuses."""
         # solution: step 2: read the offer, write your choice, and set FEATURES_OK
         features = 0
         for word in (0, 1):

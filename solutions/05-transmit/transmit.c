@@ -35,7 +35,7 @@ struct transmitter *transmitter_new(struct virtqueue *queue, struct niclab_pool 
     tx->queue = queue;
     tx->pool = pool;
     tx->tables = tables;
-    /* The queue is empty, but it may have been used before: its indices need not be 0. */
+    /* The queue is empty, but it may have been used before: its indices may not be 0. */
     tx->next_avail = queue->avail->idx;
     tx->last_used = queue->used->idx;
     for (uint16_t number = 0; number < queue->size; number++) {
@@ -100,7 +100,7 @@ static void publish(struct transmitter *tx) {
 }
 
 // end solution
-/* Reclaim, then queue the first packets, as many as fit, and return how many. */
+/* Call reclaim_sent. Then queue the first packets, as many as fit, and return how many. */
 size_t tx_batch(struct transmitter *tx, struct niclab_packet *const *packets, size_t count) {
     // solution: steps 1 and 2: describe each packet, publish, and ring the doorbell
     reclaim_sent(tx);
@@ -131,11 +131,11 @@ size_t reclaim_sent(struct transmitter *tx) {
         tx->last_used++;
     }
     return (uint16_t)(tx->next_avail - tx->last_used);
-    // starter: return 0; /* Step 3. Until then nothing comes back, which steps 1 and 2 can live with. */
+    // starter: return 0; /* Write this in step 3. Steps 1 and 2 pass without it. */
     // end solution
 }
 
-/* Reclaim, then queue one frame that is these packets joined. False, with nothing queued, if no room. */
+/* Call reclaim_sent. Then queue these packets as one frame. If there is no room, return false. */
 bool tx_chain(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count) {
     // solution: step 5: one descriptor for each piece, linked into a chain
     reclaim_sent(tx);

@@ -27,7 +27,7 @@ class Transmitter:
         # For step 7: a table of MAX_PIECES descriptors for each descriptor of the queue.
         self.tables = [Descriptor.array(tables, n * MAX_PIECES * 16, MAX_PIECES) for n in range(queue.size)]
         self.tables_address = tables.device_address
-        # The queue is empty, but it may have been used before: its indices need not be 0.
+        # The queue is empty, but it may have been used before: its indices may not be 0.
         self.next_avail = queue.avail.idx
         self.last_used = queue.used.idx
         self.free = list(range(queue.size))  # the descriptors that the card does not have
@@ -37,7 +37,7 @@ class Transmitter:
         # end solution
 
     def tx_batch(self, packets: list[Packet]) -> int:
-        """Reclaim, then queue the first packets, as many as fit, and return how many."""
+        """Call reclaim_sent. Then queue the first packets, as many as fit, and return how many."""
         # solution: steps 1 and 2: describe each packet, publish, and ring the doorbell
         self.reclaim_sent()
         count = min(len(packets), len(self.free))
@@ -61,11 +61,11 @@ class Transmitter:
                 packet.free()
             self.last_used = (self.last_used + 1) & 0xFFFF
         return len(self.in_flight)
-        # starter: return 0  # Step 3. Until then nothing comes back, which steps 1 and 2 can live with.
+        # starter: return 0  # Write this in step 3. Steps 1 and 2 pass without it.
         # end solution
 
     def tx_chain(self, pieces: list[Packet]) -> bool:
-        """Reclaim, then queue these packets as one frame. If there is no room, return False."""
+        """Call reclaim_sent. Then queue these packets as one frame. If there is no room, return False."""
         # solution: step 5: one descriptor for each piece, linked into a chain
         self.reclaim_sent()
         indirect = bool(self.queue.features & Feature.INDIRECT_DESC)

@@ -27,7 +27,7 @@ class Receiver:
         self.pool = pool
         self.threshold = threshold  # for step 5
         self.span = span  # the bytes that one descriptor covers: FULL_SPAN until step 6
-        # The queue is empty, but it may have been used before: its indices need not be 0.
+        # The queue is empty, but it may have been used before: its indices may not be 0.
         self.next_avail = queue.avail.idx
         self.last_used = queue.used.idx
         self.free = list(range(queue.size))  # the descriptors that the card does not have

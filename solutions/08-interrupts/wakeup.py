@@ -11,7 +11,7 @@ class Waker:
         self.interrupt = interrupt  # one for all the cards
         # solution:
         self._switch_off()
-        # starter: # Step 2 begins here.
+        # starter: # In step 2, turn interrupts off here.
         # end solution
 
     def wait(self, frames: int = 1) -> bool:

@@ -90,7 +90,7 @@ class Driver:
         self.hardware, self.pool = hardware, pool
         self._find_structures()
 
-        # 3.1.1: reset, announce ourselves, agree on features, set up the queues, go.
+        # 3.1.1: reset, set ACKNOWLEDGE and DRIVER, agree on features, set up the queues, set DRIVER_OK.
         self._write(DEVICE_STATUS, 0)
         wait_until(lambda: self._read(DEVICE_STATUS) == 0, "the reset")
         config = hardware.config
@@ -128,7 +128,7 @@ class Driver:
         self._write(DEVICE_STATUS, self._read(DEVICE_STATUS) | bit)
 
     def _negotiate(self, wanted: int) -> int:
-        """Accept those of the wanted features that are offered. They pass by 32 bits at a time."""
+        """Accept those of the wanted features that are offered. They are read and written 32 bits at a time."""
         offered = 0
         for word in (0, 1):
             self._write(DEVICE_FEATURE_SELECT, word)
@@ -186,7 +186,7 @@ class Driver:
         return packets
 
     def _refill(self) -> int:
-        """Offer a buffer for each free descriptor, while the pool lasts. Returns how many."""
+        """Offer a buffer for each free descriptor, until the pool is empty. Returns how many."""
         buffers: list[Buffer] = []
         while len(buffers) < len(self.rx.free) and (buffer := self.pool.take()):
             buffers.append(buffer)

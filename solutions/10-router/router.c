@@ -46,7 +46,7 @@ struct neighbour {
     struct hop hop;
     bool known;
     uint8_t mac[MAC_SIZE];
-    /* For step 6: until it is known. */
+    /* For step 6: these are used until its MAC address is known. */
     uint64_t asked_at;
     size_t requests, waiting_count;
     struct niclab_packet *waiting[MAX_WAITING];
@@ -310,7 +310,7 @@ static void ask(struct router *router, uint64_t now) {
 }
 
 // end solution
-/* Deal with up to BATCH packets from each interface. `now` is the time in milliseconds. */
+/* Handle up to BATCH packets from each interface. `now` is the time in milliseconds. */
 void process(struct router *router, uint64_t now) {
     // solution: step 3: receive on every interface, and answer ARP requests
     for (size_t number = 0; number < router->interface_count; number++) {

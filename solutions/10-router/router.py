@@ -40,7 +40,7 @@ class Hop(NamedTuple):
 
 @dataclass
 class Question:
-    """For step 6: a neighbour who was asked for and has not answered."""
+    """For step 6: a neighbour that was sent an ARP request and has not replied yet."""
 
     asked_at: int = 0
     requests: int = 0
@@ -113,7 +113,7 @@ class Router:
         # end solution
 
     def process(self, now: int) -> None:
-        """Deal with up to BATCH packets from each interface. `now` is the time in milliseconds."""
+        """Handle up to BATCH packets from each interface. `now` is the time in milliseconds."""
         # solution: step 3: receive on every interface, and answer ARP requests
         for number, interface in enumerate(self.interfaces):
             for packet in interface.port.rx_batch(BATCH):

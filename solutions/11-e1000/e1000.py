@@ -116,7 +116,7 @@ class E1000:
         # end solution
 
     def tx_batch(self, packets: list[Packet]) -> int:
-        """Reclaim, then queue the first packets, as many as fit, and return how many."""
+        """Call reclaim_sent. Then queue the first packets, as many as fit, and return how many."""
         # solution: step 2: describe each packet, and move the tail
         self.reclaim_sent()
         count = min(len(packets), self.tx.room)

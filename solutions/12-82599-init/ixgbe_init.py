@@ -30,11 +30,11 @@ RAL, RAH, ENTRY_STRIDE, ENTRIES = 0xA200, 0xA204, 8, 16
 
 
 class StuckError(Exception):
-    """The card never did what it was waited for."""
+    """The card did not do what the driver waited for."""
 
 
 def poll(done: Callable[[], object]) -> bool:
-    """Look up to 100 times, a millisecond apart, and return whether `done` came true."""
+    """Call `done` up to 100 times, a millisecond apart, and return whether it became true."""
     for _ in range(100):
         if done():
             return True
@@ -43,9 +43,9 @@ def poll(done: Callable[[], object]) -> bool:
 
 
 def wait(done: Callable[[], object], what: str) -> None:
-    """Like `poll`, for what the driver cannot do without."""
+    """Like `poll`, but it raises StuckError if the time runs out."""
     if not poll(done):
-        raise StuckError(f"waited in vain for {what}")
+        raise StuckError(f"timed out waiting for {what}")
 
 
 class Adapter:
@@ -169,7 +169,7 @@ class Adapter:
 
     def initialise(self, rx_rings: list[Memory], tx_rings: list[Memory]) -> bytes | None:
         """The whole sequence. Returns the card's address, or None if the card is stuck."""
-        # solution: step 8: steps 1 to 4 and the counters; if one is stuck, no more DMA
+        # solution: step 8: steps 1 to 4 and the counters; if the card is stuck, turn DMA off
         try:
             self.reset()
             address = self.wait_until_ready()

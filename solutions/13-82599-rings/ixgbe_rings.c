@@ -11,7 +11,7 @@ struct transmitter {
     struct tail *tdt;
     struct niclab_pool *pool;
     uint32_t tail;                 /* the next slot to fill */
-    uint32_t clean;                /* the oldest slot that is lent to the card */
+    uint32_t clean;                /* the oldest slot that the card has */
     const volatile uint32_t *head; /* for step 8; NULL otherwise */
     // solution:
     struct niclab_packet *packets[MAX_RING_SIZE]; /* by slot */
@@ -71,7 +71,7 @@ static uint32_t reported(const struct transmitter *tx) {
 }
 
 // end solution
-/* Reclaim, then queue the first packets, as many as fit, and return how many. */
+/* Call reclaim_sent. Then queue the first packets, as many as fit, and return how many. */
 size_t tx_batch(struct transmitter *tx, struct niclab_packet *const *packets, size_t count) {
     // solution: steps 1 and 2: describe each packet, and move the tail
     reclaim_sent(tx);
@@ -95,11 +95,11 @@ size_t reclaim_sent(struct transmitter *tx) {
         tx->clean = (tx->clean + 1) % tx->size;
     }
     return tx->size - 1 - room(tx);
-    // starter: return 0; /* Step 3. Until then nothing comes back, which steps 1 and 2 can live with. */
+    // starter: return 0; /* Write this in step 3. Steps 1 and 2 pass without it. */
     // end solution
 }
 
-/* Reclaim, then queue one frame that is these packets joined. False, with nothing queued, if no room. */
+/* Call reclaim_sent. Then queue these packets as one frame. If there is no room, return false. */
 bool tx_chain(struct transmitter *tx, struct niclab_packet *const *pieces, size_t count) {
     // solution: step 6: one descriptor for each piece
     reclaim_sent(tx);
@@ -123,7 +123,7 @@ struct receiver {
     struct tail *rdt;
     struct niclab_pool *pool;
     uint32_t tail;  /* the next slot to fill */
-    uint32_t clean; /* the oldest slot that is lent to the card */
+    uint32_t clean; /* the oldest slot that the card has */
     // solution:
     struct niclab_packet *packets[MAX_RING_SIZE]; /* write-back destroys the address, so only this knows it */
     // starter: /* Add what else you need to remember. */

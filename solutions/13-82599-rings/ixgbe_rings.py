@@ -14,7 +14,7 @@ class Transmitter:
         self.desc: list[TxDescriptor] = TxDescriptor.array(ring, 0, self.size)
         self.tdt, self.pool = tdt, pool
         self.tail = 0  # the next slot to fill
-        self.clean = 0  # the oldest slot that is lent to the card
+        self.clean = 0  # the oldest slot that the card has
         self.head: Memory | None = None  # for step 8
         # solution:
         self.lent: deque[Packet] = deque()  # those of the slots from `clean` up to `tail`
@@ -23,7 +23,7 @@ class Transmitter:
         # end solution
 
     def tx_batch(self, packets: list[Packet]) -> int:
-        """Reclaim, then queue the first packets, as many as fit, and return how many."""
+        """Call reclaim_sent. Then queue the first packets, as many as fit, and return how many."""
         # solution: steps 1 and 2: describe each packet, and move the tail
         self.reclaim_sent()
         count = min(len(packets), self._room())
@@ -49,11 +49,11 @@ class Transmitter:
             self.lent.popleft().free()
         self.clean = end % self.size
         return len(self.lent)
-        # starter: return 0  # Step 3. Until then nothing comes back, which steps 1 and 2 can live with.
+        # starter: return 0  # Write this in step 3. Steps 1 and 2 pass without it.
         # end solution
 
     def tx_chain(self, pieces: list[Packet]) -> bool:
-        """Reclaim, then queue these packets as one frame. If there is no room, return False."""
+        """Call reclaim_sent. Then queue these packets as one frame. If there is no room, return False."""
         # solution: step 6: one descriptor for each piece
         self.reclaim_sent()
         if len(pieces) > self._room():
@@ -102,7 +102,7 @@ class Receiver:
         self.desc: list[RxDescriptor] = RxDescriptor.array(ring, 0, self.size)
         self.rdt, self.pool = rdt, pool
         self.tail = 0  # the next slot to fill
-        self.clean = 0  # the oldest slot that is lent to the card
+        self.clean = 0  # the oldest slot that the card has
         # solution:
         self.lent: deque[Buffer] = deque()  # write-back destroys the address, so only this knows the buffer
         self.pieces: list[Packet] = []  # of a frame whose end has not come yet

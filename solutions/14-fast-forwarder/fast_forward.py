@@ -40,7 +40,7 @@ class Forwarder:
         if not self.batch and self.rx.receive(self.batch):
             self._translate(self.batch)
         return self.tx.send(self.batch)
-        # starter: # It works while the card keeps up, and it is as slow as can be.
+        # starter: # This works while the card keeps up, but it is very slow.
         # starter: sent = 0
         # starter: for _ in range(self.size):
         # starter:     with Batch(self.rx.pool, 1) as batch:
@@ -75,7 +75,7 @@ class CompiledForwarder:
         self.batch = Batch(rx.pool, size)
 
     def run(self, rounds: cython.long) -> int:
-        """Do so many rounds, without waiting. Return how many packets the transmit path took in all."""
+        """Do `rounds` rounds, without waiting. Return how many packets the transmit path took in total."""
         # solution: step 4: do the rounds of Forwarder, without the GIL
         sent: cython.long = 0
         with cython.nogil:

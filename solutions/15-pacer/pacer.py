@@ -35,7 +35,7 @@ def pace(host: Host, start: int, times: list[int], margin: int = 0, max_lag: int
 
 def fillers(silence: int) -> list[int]:
     """The lengths of the fewest frames that take up exactly `silence` bytes of the wire: 0, or 84 and up."""
-    # solution: step 5: find how many it takes, then share the bytes out
+    # solution: step 5: find how many frames you need, then divide the bytes among them
     count = -(-silence // (LONGEST + FRAMING))
     # Shared evenly, so that none is left over that would be too short to send.
     return [(silence + index) // count - FRAMING for index in range(count)]
@@ -54,7 +54,7 @@ class GapFiller:
 
     def before(self, due: int, length: int) -> list[int]:
         """The fillers to send before the next frame, which has `length` bytes and should start at `due`."""
-        # solution: step 6: fill from where the wire is to where this frame should start
+        # solution: step 6: fill the wire from the end of the last frame to the start of this one
         silence = due * self.speed // (8 * SECOND) - self.position
         least = SHORTEST + FRAMING
         if silence < least:

@@ -37,7 +37,7 @@ class Balancer(App):
         self.backlog = backlog  # for step 6
 
     def push(self, link: Link) -> None:
-        """Called in each breath in which packets wait on `link`."""
+        """The engine calls this in each round in which packets wait on `link`."""
         # solution: step 1: forward what waits on the link
         flows = [flow_of(frame) for frame in link.frames()]
         link.drop([flow is None for flow in flows], NO_FLOW)

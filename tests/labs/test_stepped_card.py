@@ -33,7 +33,7 @@ def test_the_kits_own_reset_earns_nothing(module, name):
 def test_a_loop_that_waits_for_the_stopped_card_is_shown_with_the_rings(monkeypatch):
     monkeypatch.setattr(student, "MAX_ASKS", 50)
     line = "        self.tdt.write(self.tail)\n"
-    failure = failure_of(RINGS, 1, line, f"{line}        while not self.reclaim_sent(): read_barrier()\n")
+    failure = failure_of(RINGS, 1, line, f"{line}        while self.reclaim_sent(): read_barrier()\n")
     assert "ixgbe_rings.py:" in failure.line and failure.rings[1].endswith("head=0, tail=1>")
 
 
