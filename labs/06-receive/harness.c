@@ -17,7 +17,8 @@ void harness_call(const char *name, void *self) {
         judge_result("%zu", refill(self));
     } else {
         size_t limit = judge_word();
-        struct niclab_packet **packets = (struct niclab_packet **)judge_allocate(limit * sizeof(struct niclab_packet *));
+        struct niclab_packet **packets =
+            (struct niclab_packet **)judge_allocate(limit * sizeof(struct niclab_packet *));
         judge_result_packets(packets, rx_batch(self, packets, limit), limit);
         free((void *)packets);
     }

@@ -17,7 +17,8 @@ struct receiver {
 };
 
 /* The card has no buffers until the first refill(). */
-struct receiver *receiver_new(struct virtqueue *queue, struct niclab_pool *pool, size_t threshold, uint32_t span) {
+struct receiver *receiver_new(struct virtqueue *queue, struct niclab_pool *pool, size_t threshold,
+                              uint32_t span) {
     struct receiver *rx = calloc(1, sizeof *rx);
     if (rx == NULL) {
         abort();

@@ -130,7 +130,7 @@ class Driver:
         self._write(DEVICE_STATUS, self._read(DEVICE_STATUS) | bit)
 
     def _negotiate(self, wanted: int) -> int:
-        """Accept those of the wanted features that are offered. They are read and written 32 bits at a time."""
+        """Accept those of the wanted features that are offered. Each access has 32 of the bits."""
         offered = 0
         for word in (0, 1):
             self._write(DEVICE_FEATURE_SELECT, word)

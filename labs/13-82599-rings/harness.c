@@ -24,7 +24,8 @@ static void transmit(struct transmitter *tx, bool batch) {
 
 static void receive(struct receiver *rx, bool batch) {
     size_t limit = batch ? judge_word() : MAX_PIECES;
-    struct niclab_packet **packets = (struct niclab_packet **)judge_allocate(limit * sizeof(struct niclab_packet *));
+    struct niclab_packet **packets =
+        (struct niclab_packet **)judge_allocate(limit * sizeof(struct niclab_packet *));
     judge_result_packets(packets, batch ? rx_batch(rx, packets, limit) : rx_chain(rx, packets), limit);
     free((void *)packets);
 }

@@ -32,4 +32,4 @@ class GapFiller:
 
     def before(self, due: int, length: int) -> list[int]:
         """The fillers to send before the next frame, which has `length` bytes and should start at `due`."""
-        raise NotImplementedError("step 6: fill the wire from the end of the last frame to the start of this one")
+        raise NotImplementedError("step 6: fill the wire from the last frame up to this one")

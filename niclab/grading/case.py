@@ -106,7 +106,7 @@ class Case:
         for device in () if because else self.bench.devices:
             with suppress(DriverError):
                 for finding in device.diagnose():
-                    if finding.is_note and finding.queue:  # such as a receive ring that this step leaves empty
+                    if finding.is_note and finding.queue:  # such as a ring that this step leaves empty
                         continue
                     raise Failure(expected, saw, f"{finding.summary}\n{finding.evidence}", finding.spec)
         raise Failure(expected, saw, because, look_at)

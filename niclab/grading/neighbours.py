@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 MAX_FILES = 32  # beside one answer
@@ -48,10 +49,10 @@ def beside(path: Path, kits_own: Collection[str] = ()) -> list[Path]:
     present = {each.name for each in path.parent.glob("*") if each.is_file()}
 
     def read(name: str) -> bytes | None:
-        if name not in present:
-            return None
-        with (path.parent / name).open("rb") as file:
-            return file.read(MAX_SIZE)
+        if name in present:  # though an editor that is saving it may remove it for a moment
+            with suppress(FileNotFoundError), (path.parent / name).open("rb") as file:
+                return file.read(MAX_SIZE)
+        return None
 
     return [path.parent / name for name in used_by(path.name, read, kits_own)]
 

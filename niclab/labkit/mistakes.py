@@ -29,6 +29,7 @@ WHAT_A_STUDENT_IMPORTS = (
     "pydriver.pool",
     "pydriver.primitives",
     "pydriver.registers",
+    "pydriver.declarations",
     "niclab.labkit.packets",
     "niclab.graph",
 )
@@ -90,6 +91,8 @@ def _kit_member(name: str) -> Any:
 
 def _attribute(error: AttributeError) -> str:
     if error.name and error.obj is not None:
+        if hasattr(type(error.obj), "__getattr__"):  # it has written its own message, as registers do
+            return ""
         return names.unknown(error.name, error.obj) if _is_the_kits(error.obj) else _own(error)
     # Of a failed assignment, Python keeps only the text.
     if said := re.fullmatch(r"'(?:[\w.]+\.)?(\w+)' object has no attribute '(\w+)'.*", str(error)):

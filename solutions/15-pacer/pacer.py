@@ -54,7 +54,7 @@ class GapFiller:
 
     def before(self, due: int, length: int) -> list[int]:
         """The fillers to send before the next frame, which has `length` bytes and should start at `due`."""
-        # solution: step 6: fill the wire from the end of the last frame to the start of this one
+        # solution: step 6: fill the wire from the last frame up to this one
         silence = due * self.speed // (8 * SECOND) - self.position
         least = SHORTEST + FRAMING
         if silence < least:

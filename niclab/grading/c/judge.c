@@ -133,8 +133,8 @@ static void put_packet(struct niclab_packet *packet) {
     }
     /* If it is gone, the grader knows that, and says so. */
     uint32_t length = __asan_address_is_poisoned(packet) ? 0 : packet->length;
-    fprintf(to_grader, "{\"$\": \"packet\", \"length\": %" PRIu32 ", \"handed_over\": %s, \"buffer\": ", length,
-            owner_of(packet)->handed_over ? "true" : "false");
+    fprintf(to_grader, "{\"$\": \"packet\", \"length\": %" PRIu32 ", \"handed_over\": %s, \"buffer\": ",
+            length, owner_of(packet)->handed_over ? "true" : "false");
     put_buffer(packet);
     fputc('}', to_grader);
 }
@@ -213,7 +213,8 @@ struct niclab_packet *judge_packet(void) {
 
 struct niclab_packet **judge_packets(size_t *count) {
     *count = judge_word();
-    struct niclab_packet **packets = (struct niclab_packet **)judge_allocate(*count * sizeof(struct niclab_packet *));
+    struct niclab_packet **packets =
+        (struct niclab_packet **)judge_allocate(*count * sizeof(struct niclab_packet *));
     for (size_t i = 0; i < *count; i++) {
         packets[i] = judge_packet();
     }
