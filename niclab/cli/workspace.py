@@ -105,6 +105,8 @@ def submit(
         data = files[name := piece.file_name(language)]
         untouched = ", the starter as you got it. Have you saved?" * handin.is_starter(data, piece, language)
         print(f"  {name}  {len(data.splitlines())} lines{untouched}")
+    for name in sorted(files.keys() - {piece.file_name(language) for piece in handin.pieces_of(info)}):
+        print(f"  {name}  {len(files[name].splitlines())} lines")
     try:
         result = grader.grade(info.name, lang=language)
         print(f"\n{result.headline}\nThat score is provisional: your instructor grades with other seeds.")

@@ -90,6 +90,7 @@ def import_file(path: Path) -> ModuleType:
     assert spec and spec.loader
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    module.__spec__ = None  # or the debugger's Kernel Sources lists the starter, where no breakpoint fires
     return module
 
 
