@@ -186,9 +186,9 @@ def bridges() -> Drawing:
     d.arrow((400, 42), (400, 64), (220, 64), (220, 88), kind="thick")
     d.arrow((220, 154), (220, 184), (300, 184), (300, 208), kind="thick")
     d.arrow((300, 274), (300, 310), (220, 310), (220, 330), kind="thick")
-    d.text(230, 168, "A passes on buses 1 to 2", "start", "note")
-    d.text(310, 290, "B passes on bus 2", "start", "note")
-    d.text(610, 168, "C passes on bus 3", "start", "note")
+    d.text(230, 168, "A forwards buses 1 to 2", "start", "note")
+    d.text(310, 290, "B forwards bus 2", "start", "note")
+    d.text(610, 168, "C forwards bus 3", "start", "note")
     d.text(496, 272, "Firmware writes these numbers:", "start", "bold")
     legend = "`primary`: the bus that it is on\n`secondary`: the bus just behind it\n"
     d.text(496, 294, legend + "`subordinate`: the highest bus\nanywhere behind it", "start")

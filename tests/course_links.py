@@ -34,7 +34,6 @@ FORMS = {
     "DMA": "DMA|direct memory access",
     "event index": "event ind(?:ex|ices)",
     "feature": "feature negotiation|features?",
-    "flow": rf"{NOUN}flows?|flows(?= (?:over|move))",
     "frame": r"(?<!stack\s)(?<!physical\s)frames?",
     "gap filling": "gap filling|fillers?",
     "garbage collector": "garbage collect(?:or|ion)",
@@ -76,7 +75,7 @@ FORMS = {
     "user space": "user space|user-space",
     "VirtIO header": "VirtIO(?:'s)? header|12-byte header",
     "virtual machine": "virtual machines?",
-    "wrap": r"wraps? (?:at|to|from|around)|(?<=indices\s)wrap|(?<=index\s)wraps",
+    "wrap": "wraps?",
     "82599 datasheet": "82599(?:'s)? datasheet|Intel's datasheet|82599 10 GbE Controller Datasheet",
     "8254x manual": "8254x (?:manual|Software Developer's Manual)",
 }
@@ -88,7 +87,8 @@ OTHER_SENSE = {
     "index": "02-pci|01-pci|02-bars|14-fast-forwarder",
     "kernel": "workbench|08-debugging",
     "page": "00-start|08-debugging|09-batching|21-app-graph|labs/README",
-    "wrap": "22-lwaftr",
+    "wrap": "14-batch-size|17-python-cython-c|22-lwaftr",
+    "flow": "19-rate-control|20-traffic-patterns|21-app-graph",
 }
 
 HEADING = re.compile(r'^(#+) (?:<a id="([^"]*)"></a>)?(.*)$', re.MULTILINE)
