@@ -89,7 +89,7 @@ def workbench(lab: LabInfo) -> Iterator[str]:
             shutil.copy(piece.solution(piece.languages[0]), folder.parent / piece.name)
         notebook = nbformat.read(folder / "workbench.ipynb", as_version=4)  # type: ignore[no-untyped-call]
         try:
-            nbclient.execute(notebook, cwd=str(folder), timeout=200)
+            nbclient.execute(notebook, cwd=str(folder), timeout=200, force_raise_errors=True)
         except nbclient.exceptions.CellExecutionError as error:
             yield f"workbench.ipynb fails on the reference:\n{error}"
             return

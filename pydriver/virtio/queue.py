@@ -8,12 +8,14 @@ from pydriver.virtio.rings import (
     QUEUE_NAMES,
     Avail,
     AvailElement,
+    AvailEnd,
     AvailFlags,
     Descriptor,
     DescriptorFlags,
     RingLayout,
     Used,
     UsedElement,
+    UsedEnd,
     UsedFlags,
 )
 
@@ -45,22 +47,22 @@ class Queue:
         self.used = Used(memory, offsets.used)
         self.used_ring: list[UsedElement] = UsedElement.array(memory, offsets.used + Used.size, size)
         # Each ring ends in an event index, which counts only with the feature EVENT_IDX (2.7.7, 2.7.10).
-        self._used_event_at = offsets.avail + Avail.size + AvailElement.size * size
-        self._avail_event_at = offsets.used + Used.size + UsedElement.size * size
+        self._avail_end = AvailEnd(memory, offsets.avail + Avail.size + AvailElement.size * size)
+        self._used_end = UsedEnd(memory, offsets.used + Used.size + UsedElement.size * size)
 
     @property
     def used_event(self) -> int:
         """The driver sets this: interrupt me when you fill this index of the used ring."""
-        return self.memory.read(self._used_event_at, 2)
+        return self._avail_end.used_event
 
     @used_event.setter
     def used_event(self, index: int) -> None:
-        self.memory.write(self._used_event_at, 2, index)
+        self._avail_end.used_event = index
 
     @property
     def avail_event(self) -> int:
         """The device sets this: notify me when you fill this index of the available ring."""
-        return self.memory.read(self._avail_event_at, 2)
+        return self._used_end.avail_event
 
     def notify(self) -> None:
         """Ring the doorbell (4.1.5.2)."""

@@ -49,6 +49,12 @@ class AvailElement(Struct, layout="virtio.avail_element", spec="VirtIO 1.2, 2.7.
     id = Member(0, 2, "The number of the buffer's first descriptor")
 
 
+class AvailEnd(Struct, layout="virtio.avail_end", spec="VirtIO 1.2, 2.7.7"):
+    """What follows the available ring's slots if EVENT_IDX was accepted. The driver writes it."""
+
+    used_event = Member(0, 2, "The driver wants an interrupt when the device fills this used index")
+
+
 class Used(Struct, layout="virtio.used", spec="VirtIO 1.2, 2.7.8"):
     """The head of the used ring. The device writes it."""
 
@@ -61,6 +67,12 @@ class UsedElement(Struct, layout="virtio.used_element", spec="VirtIO 1.2, 2.7.8"
 
     id = Member(0, 4, "The number of the buffer's first descriptor")
     len = Member(4, 4, "How many bytes the device wrote into the buffer")
+
+
+class UsedEnd(Struct, layout="virtio.used_end", spec="VirtIO 1.2, 2.7.10"):
+    """What follows the used ring's slots if EVENT_IDX was accepted. The device writes it."""
+
+    avail_event = Member(0, 2, "The device wants a doorbell when the driver fills this available index")
 
 
 @dataclass(frozen=True)
@@ -90,4 +102,11 @@ class RingLayout:
             Placement(f"{name}.avail.ring", AvailElement, "dma", self.avail + Avail.size, self.size),
             Placement(f"{name}.used", Used, "dma", self.used),
             Placement(f"{name}.used.ring", UsedElement, "dma", self.used + Used.size, self.size),
+        ]
+
+    def event_placements(self, name: str) -> list[Placement]:
+        avail_end = self.avail + Avail.size + AvailElement.size * self.size
+        return [
+            Placement(f"{name}.avail.end", AvailEnd, "dma", avail_end),
+            Placement(f"{name}.used.end", UsedEnd, "dma", self.end - UsedEnd.size),
         ]

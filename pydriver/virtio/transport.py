@@ -15,6 +15,7 @@ from pydriver.registers import Handle, Registers
 from pydriver.virtio.registers import (
     CommonConfig,
     Doorbell,
+    Feature,
     IsrStatus,
     LegacyHeader,
     LegacyVectors,
@@ -119,10 +120,12 @@ class Transport(ABC):
 
     def peek_rings(self) -> list[Placement]:
         found = []
+        event_idx = self.regs["driver_feature"].peek(0) & Feature.EVENT_IDX
         for index, name in enumerate(QUEUE_NAMES):
             if layout := self.peek_queue(index):
                 doorbell = self.doorbell(index).placement
                 found += layout.placements(name) + ([] if doorbell in self.placements else [doorbell])
+                found += layout.event_placements(name) if event_idx else []
         return found
 
 
