@@ -9,28 +9,11 @@ from collections import defaultdict
 from contextlib import contextmanager
 from pathlib import Path
 
+from niclab import jupyter
+from niclab.workspace.ipynb import tidy
+
 FOLDER = Path(__file__).resolve().parents[1] / "notebooks"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))
-METADATA = {
-    "kernelspec": {"display_name": "Python 3 (niclab)", "language": "python", "name": "python3"},
-    "language_info": {"name": "python"},
-}
-
-
-def tidy(text):
-    """A notebook without outputs, counts or metadata, so that a diff shows only what its author changed."""
-    cells = [
-        {
-            "cell_type": cell["cell_type"],
-            "id": cell["id"],
-            "metadata": {},
-            "source": "".join(cell["source"]).splitlines(keepends=True),
-        }
-        | ({"execution_count": None, "outputs": []} if cell["cell_type"] == "code" else {})
-        for cell in json.loads(text)["cells"]
-    ]
-    notebook = {"cells": cells, "metadata": METADATA, "nbformat": 4, "nbformat_minor": 5}
-    return json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
 
 
 def cells(name):
@@ -77,8 +60,6 @@ class Kernel:
 def kernel(name, allow_errors=False):
     import nbformat
     from nbclient import NotebookClient
-
-    from niclab import jupyter
 
     path = FOLDER / f"{name}.ipynb"
     # A progress bar is an Output widget, which nbclient can only follow if it keeps the widgets' state.

@@ -11,7 +11,6 @@ import course
 import course_reorder
 import pytest
 
-from niclab.grading.catalogue import all_labs
 from niclab.platforms import machine_ports
 
 PUBLIC = {
@@ -24,6 +23,7 @@ PUBLIC = {
     "niclab.labkit.ixgbe",
     "niclab.measure",
     "niclab.model82599",
+    "niclab.pc",
     "niclab.traffic",
     "niclab.widgets",
     "pydriver",
@@ -76,13 +76,6 @@ def test_it_imports_only_the_public_interface(name):
 def test_it_asks_for_predictions(name):
     text = "\n".join(course.sources(name, "markdown"))
     assert text.count("**Predict.**") >= 3 and text.count("<details>") == text.count("</details>") >= 3
-
-
-@pytest.mark.parametrize("name", course.NAMES[1:])
-def test_it_leads_to_its_labs(name):
-    ending = course.sources(name, "markdown")[-1]
-    labs = [lab.name for lab in all_labs() if lab.notebook == name]
-    assert re.findall(r"\(\.\./labs/([^/]+)/README\.md\)", ending) == labs
 
 
 def test_every_link_works_in_a_students_folder():

@@ -27,7 +27,10 @@ CUT_DOWN = "disable-legacy=off,vectors=0," + ",".join(f"{feature}=off" for featu
 
 # A deliberate mistake can hang or crash VirtualBox, so only these cells may open or write to the VM's cards.
 HARMLESS_CELLS = {
-    "01-first-packet": {"device", "open", "send", "trace", "rx-alone", "one-more"},
+    "01-first-packet": {
+        *("device", "status-before", "open", "frame", "send", "trace", "tx-ring", "rx-ring", "rx-alone"),
+        *("explore", "one-more"),
+    },
     "02-pci": {"connect"},
     "03-bars": {"virtio"},
     "04-dma": set(),

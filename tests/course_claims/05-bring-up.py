@@ -1,12 +1,18 @@
 SHOWN = {
-    "reset": r"1 finding.*The next bit is FEATURES_OK",
+    "connect": r"device_status",
+    "reset": r"^device_status = 0x03.*nothing wrong found, 1 note.*bring-up-unfinished.*FEATURES_OK",
     "offered": r"15 MRG_RXBUF.*29 EVENT_IDX.*32 VERSION_1",
-    "accept": r"^MAC \| VERSION_1",
-    "features-ok": r"0x0b",
-    "refusal": r"^device_status = 0x03.*features-refused",
-    "sizes": r"queue 0: size \d+, enabled 0.*queue 2",
-    "queues": r"1 finding.*The next bit is DRIVER_OK",
+    "accept": r"^MAC \| VERSION_1\ndevice_status = 0x0b",
+    "half": r"^device_status = 0x0b.*version-1-missing",
+    "needs": r"agrees: True\nlower word: MAC \| CTRL_RX\n",
+    "refusal": r"^first attempt:  device_status = 0x03.*features-refused"
+    r".*second attempt: device_status = 0x0b",
+    "sizes": r"^(queue [012]: size (256|64), enabled 0\n){3}queue 3: size 0, enabled 0\n"
+    r"vector 1 reads back as 0x1\nvector 100 reads back as 0xffff",
+    "queues": r"size 8, enabled 1.*nothing wrong found, 1 note.*bring-up-unfinished.*DRIVER_OK",
     "doorbells": r"queue 0: BAR4 \+ 0x3000\nqueue 1: BAR4 \+ 0x3004",
-    "go": r"0x0f.*1 finding.*no-rx-buffers",
+    "go": r"^device_status = 0x0f.*nothing wrong found, 1 note.*no-rx-buffers",
+    "failed": r"^device_status = 0x8b.*enabled 1, descriptors at 0x[1-9a-f]"
+    r".*mastering: True.*mastering: False",
     "compare": r"Mine differs from the reference",
 }
