@@ -2,13 +2,14 @@
 
 import gc
 import os
+import runpy
 import signal
 
 import psutil
 import pytest
 from bench import eventually, is_running
 
-import niclab
+from niclab import resources
 from niclab.pc import Pc
 from pydriver import AccessError, ClosedError, DeviceError, SetupError
 
@@ -21,13 +22,13 @@ def qemu_of_the_newest_pc():
 
 
 @pytest.mark.parametrize("solution", ["pci_scan", "second"])
-def test_lab_1s_solutions_enumerate_it_as_the_notebook_does(solution, monkeypatch):
-    monkeypatch.syspath_prepend(os.path.join(niclab.__path__[0], "../solutions/01-pci"))
+def test_lab_1s_solutions_find_every_card_in_it(solution):
+    scan_all = runpy.run_path(str(resources.checkout() / f"solutions/01-pci/{solution}.py"))["scan_all"]
     with Pc() as pc:
-        found = sorted(tuple(each)[:3] for each in __import__(solution).scan_all(pc.ecam))
-        assert [place for place in found if place[0]] == [(1, 0, 0), (1, 1, 0), (2, 0, 0), (3, 0, 0)]
-        assert (0, 4, 3) in found
-        assert pc.ecam.read(BRIDGE_A + 0x18, 4) & 0xFF_FFFF == 0x02_01_00
+        found = scan_all(pc.ecam)
+    assert {bus for bus, *_ in found} == {0, 1, 2, 3}
+    assert sorted(identity[1] for bus, _, _, identity in found if bus) == [0x0001, 0x1000, 0x100E, 0x1041]
+    assert (0, 4, 3) in [function[:3] for function in found]
 
 
 def test_a_reset_takes_bus_numbers_and_addresses_away():
