@@ -119,7 +119,7 @@ def ecam() -> Drawing:
         d.heading(x + 70, 22, name, note)
         labels = [*(f"{unit} {each}" for each in range(4)), "…", f"{unit} {last}"]
         for row, label in enumerate(labels):
-            d.box(x, 58 + row * ROW, 140, ROW, label)
+            d.box(x, 58 + row * ROW, 140, ROW, "" if row == chosen else label)
         top = 58 + chosen * ROW
         d.box(x, top, 140, ROW, kind="card thick")
         d.text(x + 70, top + ROW / 2, labels[chosen], kind="bold")

@@ -135,7 +135,7 @@ def is_a_name(term: Term, match: re.Match[str]) -> bool:
 
 
 def uses(text: str) -> Iterator[tuple[Term, re.Match[str]]]:
-    """Each use of a term in prose, in order. Of two that overlap, the longer counts: "used ring", not "ring"."""
+    """Each use of a term in prose, in order. The longer of two that overlap counts, as in "used ring"."""
     prose = NOT_PROSE.sub(lambda match: "\0" * len(match[0]), text)
     found = [(term, match) for term in terms() for match in term.pattern.finditer(prose)]
     end = 0

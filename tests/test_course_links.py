@@ -96,7 +96,7 @@ def test_only_the_first_use_on_a_page_is_linked():
         "<details>\n<summary>The doorbell</summary>",
         "$$doorbell / n$$",
         "Now ring it, and ring twice.",
-        "A stack frame, a UDP port, and the home page.",
+        "A stack frame, a source port, and the home page.",
         "Click **Rings**, then *Kernel > Interrupt Kernel*.",
         "See pydriver/pool and pool.pyx.",
     ],

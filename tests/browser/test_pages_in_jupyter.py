@@ -3,16 +3,19 @@
 import os
 from itertools import combinations
 
+import nbformat
 import pytest
-from course_links import KIT, slug
-from notebook_browser import browser_page, chromium, jupyter
+from course import METADATA
+from course_links import KIT, linked, slug
+from notebook_browser import browser_page, call, chromium, jupyter
 from playwright.sync_api import expect
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not chromium(), reason="Chromium is not on PATH")]
 
 LABELS = """texts => texts.map(text => {
     const { x, y, width, height } = text.getBBox();
-    const size = Math.min(...[text, ...text.children].map(each => parseFloat(getComputedStyle(each).fontSize)));
+    const sizes = [text, ...text.children].map(each => parseFloat(getComputedStyle(each).fontSize));
+    const size = Math.min(...sizes);
     return { words: text.textContent, left: x, right: x + width, top: y, bottom: y + height, size };
 })"""
 AT_THE_TOP = """heading => Math.abs(
@@ -81,5 +84,9 @@ def test_a_link_to_a_section_jumps_there_also_in_a_page_that_is_open(page, serve
 
 
 def test_a_term_in_a_notebook_leads_to_its_entry(page, server):
-    open_file(page, server, "notebooks/01-first-packet.ipynb")
-    follow(page, "glossary.md", "frame")
+    name = "notebooks/terms.ipynb"
+    [text] = linked(["It uses MSI-X."], KIT / name)
+    content = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)], metadata=METADATA)
+    call(server, "PUT", f"contents/{name}", {"type": "notebook", "content": content})
+    open_file(page, server, name)
+    follow(page, "glossary.md", "MSI-X")
