@@ -5,7 +5,6 @@ from itertools import combinations
 
 import nbformat
 import pytest
-from course import METADATA
 from course_links import KIT, linked, slug
 from notebook_browser import browser_page, call, chromium, jupyter
 from playwright.sync_api import expect
@@ -86,7 +85,8 @@ def test_a_link_to_a_section_jumps_there_also_in_a_page_that_is_open(page, serve
 def test_a_term_in_a_notebook_leads_to_its_entry(page, server):
     name = "notebooks/terms.ipynb"
     [text] = linked(["It uses MSI-X."], KIT / name)
-    content = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)], metadata=METADATA)
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    content = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)], metadata=kernel)
     call(server, "PUT", f"contents/{name}", {"type": "notebook", "content": content})
     open_file(page, server, name)
     follow(page, "glossary.md", "MSI-X")
