@@ -84,8 +84,7 @@ class Host:
             return None
         return result
 
-    @staticmethod
-    def _debug(function: Callable[..., Any], arguments: list[Any]) -> Any:
+    def _debug(self, function: Callable[..., Any], arguments: list[Any]) -> Any:
         import pdb
 
         class Debugger(pdb.Pdb):

@@ -24,7 +24,8 @@ class Supplied(Strict):
 
 def offered_members(supplied: Supplied) -> dict[str, Any]:
     """The functions and properties of its class that are offered, by name."""
-    return _offered_by(type(supplied))
+    cls: type = type(supplied)
+    return _offered_by(cls)
 
 
 @cache
