@@ -7,11 +7,11 @@ SHOWN = {
     r"not acknowledged: +woken: True\nafter acknowledge: +woken: False\n$",
     "many": r"^woken: True with used.idx at 5\n(woken: False with used.idx at 5\n){2}$",
     "lost": ASLEEP_BESIDE_A_FRAME,
-    "cure": r"are on +found by the check\nbefore the second check +found by the check\n"
+    "cure": r"are enabled +found by the check\nbefore the second check +found by the check\n"
     r"after the second check +woken: True\n$",
     "acknowledge": ASLEEP_BESIDE_A_FRAME,
     "event-index": "".join(
-        rf"the card fills index {index}, and used.idx is {index + 1}. woken: {index in (0, 2)}\n"
+        rf"the card fills index {index}, and used.idx is {index + 1}. woken: {index in (0, 3)}\n"
         for index in range(6)
     ),
     "await": r"^a frame is ready: True\n1 frame",
