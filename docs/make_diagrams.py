@@ -352,7 +352,7 @@ def indirect_table() -> Drawing:
 
 def event_index() -> Drawing:
     d = Drawing(
-        400,
+        378,
         "Event indices: each side names the index at which it wants to be told",
         "With avail_event 5, the driver rings the doorbell only for the batch that fills index 5, which "
         "moves avail.idx from 5 to 7. With used_event 2, the card interrupts only when it fills index 2, "
@@ -362,7 +362,14 @@ def event_index() -> Drawing:
     def indices(top: int, ring: str, first: int, event: int, filler: str, asker: str) -> None:
         d.text(20, top + 60, f"The {filler} fills\nthese indices.", "start")
         for count in range(6):
-            d.box(150 + count * 96, top + 54, 96, 30, f"{first + count}", filler)
+            d.box(
+                150 + count * 96,
+                top + 54,
+                96,
+                30,
+                "" if first + count == event else f"{first + count}",
+                filler,
+            )
         x = 150 + (event - first) * 96
         d.box(x, top + 54, 96, 30, f"{event}", f"{filler} thick")
         d.box(x - 22, top + 6, 140, 26, f"`{ring}_event` = {event}", asker)
@@ -385,8 +392,7 @@ def event_index() -> Drawing:
         d.text(150 + (left + right) * 48, 306, result, kind="bold" if chosen else "note")
 
     d.line((20, 332), (740, 332), kind="guide")
-    d.text(380, 354, "An index that moves from `old` to `new` has filled index `event` if")
-    d.text(380, 376, "`(new - event - 1) % 65536 < (new - old) % 65536`", kind="bold")
+    d.text(380, 354, "Tell the other side only when you fill the index that it asked for.", kind="bold")
     return d
 
 
