@@ -7,20 +7,20 @@
 
 enum { BUFFERS_PER_PAGE = HUGE_PAGE / BUFFER_SIZE };
 
-/* The records of one huge page's buffers. They are in ordinary memory, where no card can spoil them. */
-struct shelf {
+/* The records of one huge page's buffers. They are in ordinary memory, where no card can corrupt them. */
+struct page_records {
     struct niclab_packet packets[BUFFERS_PER_PAGE];
-    struct shelf *next;
+    struct page_records *next;
 };
 
-static int add_shelf(struct niclab_pool *pool) {
+static int add_page(struct niclab_pool *pool) {
     struct niclab_packet **stack =
         allocate(pool->capacity + BUFFERS_PER_PAGE, sizeof(struct niclab_packet *));
-    struct shelf *shelf = stack ? allocate(1, sizeof *shelf) : NULL;
-    const struct memory *page = shelf ? dma_alloc(pool->dma, HUGE_PAGE) : NULL;
+    struct page_records *records = stack ? allocate(1, sizeof *records) : NULL;
+    const struct memory *page = records ? dma_alloc(pool->dma, HUGE_PAGE) : NULL;
     if (!page) {
         free(stack);
-        free(shelf);
+        free(records);
         return NICLAB_OUT_OF_MEMORY_ERROR;
     }
     for (size_t i = 0; i < pool->available; i++)
@@ -29,30 +29,30 @@ static int add_shelf(struct niclab_pool *pool) {
     pool->free = stack;
     for (size_t i = BUFFERS_PER_PAGE; i-- > 0;) {
         size_t offset = i * BUFFER_SIZE + HEADROOM;
-        shelf->packets[i] = (struct niclab_packet){
+        records->packets[i] = (struct niclab_packet){
             .data = page->start + offset, .device_address = page->device_address + offset, .pool = pool};
         ASAN_POISON_MEMORY_REGION(page->start + offset, NICLAB_MAX_FRAME);
-        pool_put(pool, &shelf->packets[i]);
+        pool_put(pool, &records->packets[i]);
     }
-    shelf->next = pool->shelves;
-    pool->shelves = shelf;
+    records->next = pool->pages;
+    pool->pages = records;
     pool->capacity += BUFFERS_PER_PAGE;
     return 0;
 }
 
 int pool_reserve(struct niclab_pool *pool, size_t count) {
     while (pool->capacity < pool->reserved + count + SPARE_BUFFERS)
-        if (add_shelf(pool) < 0)
+        if (add_page(pool) < 0)
             return niclab_error();
     pool->reserved += count;
     return 0;
 }
 
 void pool_close(struct niclab_pool *pool) {
-    for (struct shelf *next; pool->shelves; pool->shelves = next) {
-        next = pool->shelves->next;
-        ASAN_UNPOISON_MEMORY_REGION(pool->shelves->packets[0].data - HEADROOM, HUGE_PAGE);
-        free(pool->shelves);
+    for (struct page_records *next; pool->pages; pool->pages = next) {
+        next = pool->pages->next;
+        ASAN_UNPOISON_MEMORY_REGION(pool->pages->packets[0].data - HEADROOM, HUGE_PAGE);
+        free(pool->pages);
     }
     free(pool->free);
 }

@@ -26,7 +26,7 @@ struct niclab_pool {
     struct niclab_packet **free;
     size_t available, capacity, reserved;
     struct dma_allocator *dma;
-    struct shelf *shelves;
+    struct page_records *pages;
 };
 
 /* Provide for rings that hold `count` more buffers. */

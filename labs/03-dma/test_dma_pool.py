@@ -9,6 +9,10 @@ PRESENT, SWAPPED = 1 << 63, 1 << 62
 OTHER_FLAGS = 1 << 61 | 1 << 56 | 1 << 55
 ENTRY = "the table of a pagemap entry, in README.md"
 MAX_READS = 1000
+PLACE = (
+    f"a buffer has {BUFFER_SIZE} bytes in this lab. It must be aligned, must lie completely inside the "
+    "memory, and must be in a page that has an address"
+)
 
 
 class Area:
@@ -97,10 +101,7 @@ class Ledger:
         self.holders = {}
         self.pool = case.student.Buffers(area.pagemap, start, end - start)
         self.reads = area.reads
-        self.count(
-            "a buffer must be aligned, must lie completely inside the memory, "
-            "and must be in a page that has an address"
-        )
+        self.count(PLACE)
 
     def count(self, because):
         got, free = self.pool.available, len(self.places) - len(self.holders)
@@ -119,11 +120,7 @@ class Ledger:
             buffer is not None, "a buffer", "none", "your pool has lost a buffer: not all of them are in use"
         )
         address, saw = buffer.virtual_address, f"the one at {buffer.virtual_address:#x}"
-        because = (
-            "a buffer must be aligned, must lie completely inside the memory, "
-            "and must be in a page that has an address"
-        )
-        expect(address in self.places, "one of the pool's buffers", saw, because)
+        expect(address in self.places, "one of the pool's buffers", saw, PLACE)
         expect(
             address not in self.holders,
             "a free buffer",

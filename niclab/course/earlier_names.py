@@ -27,6 +27,4 @@ def reason_to_hold(files: Mapping[str, bytes], result: LabResult) -> str:
     found = [pattern.search(decode_source(data)) for data in files.values()]
     found += [SAID.search(step.failure.saw) for step in result.steps if step.failure]
     example = next((each[0] for each in found if each), None)
-    return (
-        f"it was written for the names of an earlier kit ({example}), which this kit lacks" if example else ""
-    )
+    return f"it was written for the names of an earlier kit, such as `{example}`" if example else ""

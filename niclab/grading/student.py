@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from niclab.grading import autopsy, c_debugger, native
+from niclab.grading import c_debugger, crash_report, native
 from niclab.grading.answers import Answer
 from niclab.grading.bench import Bench
 from niclab.grading.failure import Failure
@@ -118,12 +118,12 @@ class Student:
             status = process.last_words()
             if process.killed_by_others:
                 raise OSError("the process for your code was killed: is the machine out of memory?") from None
-            crash = autopsy.crashed(self._answer, name, status, self._output)
+            crash = crash_report.crashed(self._answer, name, status, self._output)
             crash.because = crash.because or self._bench.missing_barrier()
             raise crash from None
         except HungError as hung:
             process.last_words(ask_where=True)
-            line = autopsy.line_in_trace(self._answer, self._output)
+            line = crash_report.line_in_trace(self._answer, self._output)
             rings = self._bench.describe_rings(self._handles.objects)
             late = isinstance(hung, OutOfTimeError)
             raise Failure(
@@ -132,7 +132,7 @@ class Student:
         except Failure as failure:
             if failure.saw.startswith(("it raised KeyError", "it raised IndexError")):
                 failure.because = failure.because or self._bench.missing_barrier()
-            failure.line = failure.line or autopsy.quote_line(self._answer, self._at)
+            failure.line = failure.line or crash_report.quote_line(self._answer, self._at)
             raise
         if creates:
             self._instances += 1
@@ -174,7 +174,7 @@ class Student:
                     return message["result"]
                 self._at = message.get("at")
                 if "error" in message:
-                    raise autopsy.raised(self._answer, name, *map(str, message["error"]))
+                    raise crash_report.raised(self._answer, name, *map(str, message["error"]))
                 handle, method, arguments = message["ask"]
                 action = self._action(handle, str(method), list(arguments))
             except WrongTypeError as error:
@@ -216,7 +216,7 @@ class Student:
         """End the process, and return the last lines that it printed."""
         if self._process:
             self._process.end()
-        return "\n".join(line[:160] for line in autopsy.split_output(self._output)[0].splitlines()[-8:])
+        return "\n".join(line[:160] for line in crash_report.split_output(self._output)[0].splitlines()[-8:])
 
 
 class Proxy:

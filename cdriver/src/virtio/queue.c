@@ -49,6 +49,6 @@ int virtqueue_overran(const struct virtqueue *queue, unsigned count) {
                 virtqueue_in_flight(queue));
 }
 
-void virtqueue_returned_stranger(const char *name, uint32_t head) {
+void virtqueue_bad_used_id(const char *name, uint32_t head) {
     set_error(NICLAB_DEVICE_ERROR, BROKEN("returned descriptor %u, which it was not given"), name, head);
 }

@@ -7,7 +7,7 @@
 #include "rings.h"
 
 /* Our own record of one descriptor. */
-struct loan {
+struct descriptor_record {
     void *token;    /* whose buffer it is. NULL unless it is the first descriptor of a buffer in flight */
     uint16_t next;  /* the next descriptor of its buffer, or the next free one */
     uint16_t last;  /* with a token: the buffer's last descriptor */
@@ -27,7 +27,7 @@ struct virtqueue {
     volatile struct avail *avail;
     volatile struct used *used;
 
-    struct loan *in_flight; /* by descriptor */
+    struct descriptor_record *in_flight; /* by descriptor */
     /* The descriptors that are not in use: a stack, linked by `next`. So any few from its top are a chain. */
     size_t free, free_count;
     /* The indices count on for ever, in 16 bits; a slot is an index modulo the size. */
@@ -46,7 +46,7 @@ int virtqueue_init(struct virtqueue *queue, unsigned index, unsigned size, unsig
                    struct memory *memory, struct reg doorbell);
 void virtqueue_destroy(struct virtqueue *queue);
 __attribute__((cold)) int virtqueue_overran(const struct virtqueue *queue, unsigned count);
-__attribute__((cold)) void virtqueue_returned_stranger(const char *name, uint32_t head);
+__attribute__((cold)) void virtqueue_bad_used_id(const char *name, uint32_t head);
 
 /* How many buffers the device has. */
 static inline uint16_t virtqueue_in_flight(const struct virtqueue *queue) {
@@ -72,10 +72,10 @@ static inline void virtqueue_offer(struct virtqueue *queue, void *token, const s
         STORE(descriptor->flags, flags);
     }
     queue->free_count -= count;
-    struct loan *loan = &queue->in_flight[head];
-    loan->token = token;
-    loan->last = (uint16_t)id;
-    loan->count = (uint32_t)count;
+    struct descriptor_record *record = &queue->in_flight[head];
+    record->token = token;
+    record->last = (uint16_t)id;
+    record->count = (uint32_t)count;
     /* 2.7.13.2: the slot follows from the index. It has nothing to do with the descriptor's number. */
     size_t slot = queue->next_avail++ & (queue->size - 1);
     STORE(queue->avail->ring[slot], (uint16_t)head);
@@ -120,14 +120,14 @@ static inline void *virtqueue_take_used(struct virtqueue *queue, uint32_t *writt
     *written = LOAD(element->len);
     void *token = head < queue->size ? queue->in_flight[head].token : NULL;
     if (!token) {
-        virtqueue_returned_stranger(queue->name, head);
+        virtqueue_bad_used_id(queue->name, head);
         return NULL;
     }
-    struct loan *loan = &queue->in_flight[head];
-    loan->token = NULL;
-    queue->in_flight[loan->last].next = (uint16_t)queue->free;
+    struct descriptor_record *record = &queue->in_flight[head];
+    record->token = NULL;
+    queue->in_flight[record->last].next = (uint16_t)queue->free;
     queue->free = head;
-    queue->free_count += loan->count;
+    queue->free_count += record->count;
     queue->last_used++;
     return token;
 }

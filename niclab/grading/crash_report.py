@@ -1,4 +1,4 @@
-"""Putting into words how a student's process came to its end."""
+"""Explaining an exception or a crash in a student's process."""
 
 import linecache
 import re
