@@ -51,7 +51,7 @@ def test_a_receive_starts_with_the_cards_write(lab, far_end):
     assert {step.port for step in stepper.trace} == {"a1", ""}
     assert "the card wrote this; it was 0" in str(stepper)
     queue = Replay(stepper.trace).queue_after(0)
-    assert queue.descriptors.owners[:2] == [Owner.RETURNED, Owner.CARD] and queue.filled(0) == 72
+    assert queue.descriptors.owners[:2] == [Owner.RETURNED, Owner.CARD] and queue.written(0) == 72
     assert (lab.holder("a0") is None) == (far_end is None)
 
 
@@ -79,7 +79,7 @@ def test_a_students_driver_is_stepped_through_in_its_own_source(lab):
     stepper = Stepper(driver, driver.run)
     stepper.position = index_of(stepper.trace, "tx.avail.idx")
     assert "seeded_driver.py" in str(stepper) and "in publish()" in str(stepper)
-    with pytest.raises(PortError, match="give the function"):
+    with pytest.raises(PortError, match="Give the function"):
         Stepper(driver, "tx")
 
 

@@ -70,7 +70,7 @@ def test_the_last_picture_outlasts_the_device(lab):
     seen, unseen = Rings(a, "tx"), Rings(a, "tx")
     picture = str(seen).partition("\n")[2]
     a.close()
-    assert "avail.idx = 1" in picture and picture in str(seen) and "as it was last seen" in str(seen)
+    assert "avail.idx = 1" in picture and picture in str(seen) and "its last picture" in str(seen)
     assert "⚠ This device is closed" in str(unseen)
 
 

@@ -17,6 +17,10 @@ from niclab.widgets.subject import Subject
 from niclab.widgets.tree import Child, Node
 from pydriver import DriverError
 
+# It makes JupyterLab hand the output to the kit's extension (plugins/pictures.js), which shows the HTML
+# whenever the widget cannot be live.
+PICTURE = "application/vnd.niclab.picture+json"
+
 # With Jupyter's subshells, requests arrive on another thread than the one that runs the cells.
 _drawing = threading.RLock()
 
@@ -33,6 +37,7 @@ class Widget(anywidget.AnyWidget):
     def __init__(self, subject: Subject | None) -> None:
         self._subject = subject
         self._complaint = ""  # why the last action failed
+        self._refused: parts.Action = ()  # that action
         self._views = 0
         self._last_drawn: Child = None
         super().__init__()
@@ -52,6 +57,9 @@ class Widget(anywidget.AnyWidget):
 
     def _keys(self) -> dict[str, parts.Action]:
         return {}
+
+    def _tab_bar(self) -> Child:
+        return None
 
     def _check_subject(self) -> None:
         if self._subject:
@@ -73,7 +81,13 @@ class Widget(anywidget.AnyWidget):
         with _drawing:
             body = self._body()
             picture = parts.frame(
-                self._title, self._subtitle(), body, data_interval=self._interval(), keys=self._keys()
+                self._title,
+                self._subtitle(),
+                body,
+                tabs=self._tab_bar(),
+                is_widget=True,
+                data_interval=self._interval(),
+                keys=self._keys(),
             )
             self._picture = tree.to_json(picture)
             return picture
@@ -85,13 +99,17 @@ class Widget(anywidget.AnyWidget):
         except DriverError as error:
             if not (self._subject and self._subject.device.closed):
                 return parts.warning(str(error))
+            why = parts.sentence(self._subject.device.closed_because)
             if not self._last_drawn:
-                return parts.warning(f"This device is closed: {error}")
-            # A later cell has closed it, as every notebook's last does. The text still refers to the picture.
-            note = parts.note("This device is closed. Here it is as it was last seen.")
+                return parts.warning(f"This device is closed: {why}")
+            # A later cell, or another notebook, has taken the port. The text still refers to the picture.
+            note = parts.note(f"This device is closed: {why} This is its last picture.")
             return [note, tree.h("div.past", self._last_drawn, inert=True)]
+        complaint = self._complaint
+        if complaint and parts.refuse(drawn, self._refused, complaint):
+            complaint = ""
         # Always there, so that the elements after it stay what they are, and keep the focus.
-        return [tree.h("div.complaint", parts.warning(self._complaint) if self._complaint else None), drawn]
+        return [tree.h("div.complaint", parts.warning(complaint) if complaint else None), drawn]
 
     def _act(self, name: str, *arguments: Any) -> None:
         if name not in ("tick", "look"):
@@ -101,7 +119,7 @@ class Widget(anywidget.AnyWidget):
             if action := getattr(self, f"_do_{name}", None):
                 action(*arguments)
         except (DriverError, ValueError) as error:
-            self._complaint = str(error)
+            self._complaint, self._refused = parts.sentence(error), (name, *arguments)
 
     def _answer(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
         if "views" in request:
@@ -120,7 +138,7 @@ class Widget(anywidget.AnyWidget):
         picture = self._show()
         data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         static = {"text/html": tree.to_html(picture, *self._styles), "text/plain": tree.to_text(picture)}
-        return data | static, metadata
+        return data | static | {PICTURE: {"version": 1}}, metadata
 
     def __str__(self) -> str:
         return tree.to_text(self._show())

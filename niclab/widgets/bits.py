@@ -18,17 +18,16 @@ def bit_table(value: Value, changed: int = 0, flip: Callable[[int], parts.Action
         level = value >> bit & 1
         name = f"bit {bit}" + (f", {owners[bit].name}" if bit in owners else "")
         marks = {"set": level, "changed": changed >> bit & 1, "unnamed": owners and bit not in owners}
+        face = [h("span.place", bit), level]
         if flip is None:
-            return h("td", h("span.bit", level, when=marks))
+            return h("td", h("span.bit", face, when=marks))
         pressed = str(bool(level)).lower()
-        return h(
-            "td", h("button.bit", level, when=marks, do=flip(bit), aria_label=name, aria_pressed=pressed)
-        )
+        return h("td", h("button.bit", face, when=marks, do=flip(bit), aria_label=name, aria_pressed=pressed))
 
     rows = []
     for top in range(width - 1, -1, -per_row):
         bits = range(top, max(top - per_row, -1), -1)
-        rows += [h("tr.numbers", (h("td", bit) for bit in bits)), h("tr", map(cell, bits))]
+        rows.append(h("tr", map(cell, bits)))
         if any(bit in owners for bit in bits):
             spans = [(each, len(list(run))) for each, run in groupby(bits, owners.get)]
             rows.append(h("tr.names", (_label(each, span, value) for each, span in spans)))

@@ -8,36 +8,38 @@ from niclab.widgets import bits, dials, parts
 from niclab.widgets.base import Widget
 from niclab.widgets.queues import UnreadableError, queue_names, read_queue
 from niclab.widgets.subject import Subject
-from niclab.widgets.tree import Child, h
+from niclab.widgets.tree import Child, Node, h
 from pydriver import diagnosis
 from pydriver.diagnosis import Finding
 
 
-def draw_findings(
-    found: diagnosis.Diagnosis, beneath: Callable[[int, Finding], Child] | None = None
-) -> Child:
-    findings = [
+def verdict(found: diagnosis.Diagnosis) -> Child:
+    if all(each.is_note for each in found):
+        return h("p.healthy", "✓ Nothing wrong was found.")
+    return h("p.dim", f"{len(found)} findings, the cause first") if len(found) > 1 else None
+
+
+def draw_finding(
+    number: int, finding: Finding, controls: Child = None, beneath: Child = None, folded: bool = False
+) -> Node:
+    """Of a folded one, a live widget shows only the summary."""
+    return h(
+        "div.finding",
         h(
-            "div.finding",
-            h(
-                "div.row",
-                h("span.ordinal", "Note:" if each.is_note else f"{number + 1}."),
-                h("h3", each.summary),
-                h("span.tag.mono.push", each.code),
-            ),
-            parts.facts(("evidence", each.evidence), ("next step", each.next_step), ("spec", each.spec)),
-            beneath(number, each) if beneath else None,
-            when={"neutral": each.is_note},
-        )
-        for number, each in enumerate(found)
-    ]
-    healthy = h("p.healthy", "✓ Nothing wrong was found.")
-    wrong = not all(each.is_note for each in found)
-    return [
-        None if wrong else healthy,
-        findings,
-        [parts.note(f"Not checked: {each}") for each in found.unchecked],
-    ]
+            "div.row",
+            h("span.ordinal", "Note:" if finding.is_note else f"{number + 1}."),
+            h("h3", finding.summary),
+            h("span.tag.mono.push", finding.code),
+            controls,
+        ),
+        parts.facts(("evidence", finding.evidence), ("next step", finding.next_step), ("spec", finding.spec)),
+        beneath,
+        when={"neutral": finding.is_note, "folded": folded},
+    )
+
+
+def unchecked(found: diagnosis.Diagnosis) -> Child:
+    return [parts.note(f"Not checked: {each}") for each in found.unchecked]
 
 
 class Diagnosis(Widget):
@@ -83,14 +85,15 @@ class Diagnosis(Widget):
     def _draw(self) -> Child:
         if self._found is None:
             self._found = diagnosis.diagnose(self._subject.device, self._subject.nic)
-        count = len(self._found)
-        summary = h("span.dim", f"{parts.plural(count, 'finding')}, the cause first" if count > 1 else None)
+        found = self._found
+        opened = self._opened if self._opened < len(found) else 0
+        findings = [self._finding(number, each, number == opened) for number, each in enumerate(found)]
         return [
-            h("div.row", parts.button("Check again", "again"), summary),
-            draw_findings(self._found, self._pointer),
+            h("div.row", parts.button("Check again", "again"), verdict(found)),
+            h("div.findings", findings, unchecked(found)),
         ]
 
-    def _pointer(self, number: int, finding: Finding) -> Child:
+    def _finding(self, number: int, finding: Finding, opened: bool) -> Node:
         places = [
             ("register", finding.register),
             ("queue", finding.queue),
@@ -98,18 +101,13 @@ class Diagnosis(Widget):
             ("descriptor", finding.descriptor),
         ]
         where = ", ".join(f"{what} {name}" for what, name in places if name is not None)
-        if not where:
-            return None
-        opened = number == self._opened or (number == 0 and self._opened >= len(self._found or ()))
-        return [
-            h(
-                "div.row",
-                h("span", "▶ ", parts.code(where)),
-                None if opened else parts.button("Show", "open", number),
-                parts.button("Go there", "show", number) if self._on_show else None,
-            ),
-            h("div.pointed", self._register(finding) or self._rings(finding)) if opened else None,
+        controls = [
+            None if opened else parts.button("Show", "open", number),
+            parts.button("Go there", "show", number) if self._on_show and where else None,
         ]
+        picture = (self._register(finding) or self._rings(finding)) if opened else None
+        beneath = h("div.pointed", h("p", "▶ ", parts.code(where)), picture) if where else None
+        return draw_finding(number, finding, controls, beneath, folded=not opened)
 
     def _register(self, finding: Finding) -> Child:
         subject, name = self._subject, finding.register or ""
@@ -138,4 +136,4 @@ class Diagnosis(Widget):
         slots = {f"{queue.name}.avail.ring": finding.slot, f"{queue.name}.desc": finding.descriptor}
         size = queue.descriptors.size
         focus = dials.Focus({ring: slot for ring, slot in slots.items() if slot is not None and slot < size})
-        return dials.draw_queue(queue, focus, rows=4)
+        return dials.draw_queue(queue, focus)

@@ -1,8 +1,9 @@
-"""A queue's rings, each drawn as a dial over a table of the slots that matter now."""
+"""A queue's rings, each drawn as a dial beside a table of the slots that matter now."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -10,8 +11,10 @@ from niclab.widgets import parts
 from niclab.widgets.queues import Owner, Queue, Ring
 from niclab.widgets.tree import Child, Node, h
 from pydriver.declarations import Value
+from pydriver.virtio import DescriptorFlags
 
-OUTER, INNER = 92, 66
+OUTER, INNER = 52, 33
+LINE = 13  # from one line of text under a dial to the next
 MAX_SECTORS = 64  # more could not be told apart, or clicked
 MAX_ARCS = 256
 ROWS = 8
@@ -19,11 +22,12 @@ ROWS = 8
 # An owner shows in how much of the band is filled, and in a sign, as well as in colour.
 SIGNS = {Owner.CARD: "●", Owner.RETURNED: "◐", Owner.DRIVER: "○"}
 WORDS = {
-    Owner.CARD: "the card's",
+    Owner.CARD: "owned by the card",
     Owner.RETURNED: "returned, not yet taken back",
-    Owner.DRIVER: "the driver's",
+    Owner.DRIVER: "owned by the driver",
 }
 POINTER_SIGNS = "▶▷"
+EVENT_SIGN = "◆"
 
 
 @dataclass
@@ -32,29 +36,36 @@ class Focus:
 
     slots: dict[str, int] = field(default_factory=dict)  # by the name of the ring's placement
     member: tuple[str, str] = ("", "")  # a ring and the member of its slot; or "", and a pointer
+    related: Collection[int] = ()  # the other descriptors of the same frame
 
 
 def focus_on(queue: Queue, ring: Ring, slot: int) -> Focus:
     """A slot, with the descriptor that it names."""
     slots = {ring.placement.name: slot}
-    if (descriptor := queue.descriptor_in(ring, slot)) < queue.descriptors.size:
-        slots[queue.descriptors.placement.name] = descriptor
-    return Focus(slots)
+    if (descriptor := queue.descriptor_in(ring, slot)) >= queue.descriptors.size:
+        return Focus(slots)
+    slots[queue.descriptors.placement.name] = descriptor
+    return Focus(slots, related=queue.chain(queue.head_of(descriptor)))
 
 
-def draw_queue(queue: Queue, focus: Focus, clickable: bool = False, rows: int = ROWS) -> Child:
+def draw_queue(queue: Queue, focus: Focus, clickable: bool = False) -> Child:
     columns = (
         h(
             "div.ring",
             h("h4", ring.title),
-            _dial(ring, focus, clickable),
-            h("p.caption", ", ".join(f"{name} = {index}" for name, index in ring.pointers)),
-            _slots(ring, focus, clickable, rows),
+            h("p.caption", ", ".join(f"{name} = {index}" for _, name, index in _marks(ring))),
+            h(
+                "div.views",
+                _dial(ring, focus, clickable),
+                _slots(ring, focus, clickable, focus.related if ring is queue.descriptors else ()),
+            ),
             when={"wide": ring is queue.descriptors},
         )
         for ring in queue.rings
     )
-    legend = (h("span", sign(owner), " ", words) for owner, words in WORDS.items())
+    legend = [h("span", sign(owner), " ", words) for owner, words in WORDS.items()]
+    if any(ring.event for ring in queue.rings):
+        legend.append(h("span", f"{EVENT_SIGN} filling this index calls for a doorbell or an interrupt"))
     return [
         h("div", parts.warning(queue.problem) if queue.problem else None),
         h("div.rings", columns),
@@ -70,6 +81,12 @@ def member_text(value: Value) -> str:
     if value.register.fields.declared:
         return value.register.fields.names(value).replace(" ", "") or "0"
     return f"{int(value):#x}" if value.register.width == 8 else str(value)
+
+
+def _marks(ring: Ring) -> list[tuple[str, str, int]]:
+    """The sign, name and value of each index into a ring."""
+    marks = [(POINTER_SIGNS[number], *each) for number, each in enumerate(ring.pointers)]
+    return marks + ([(EVENT_SIGN, *ring.event)] if ring.event else [])
 
 
 def _point(turn: float, radius: float) -> tuple[float, float]:
@@ -107,65 +124,75 @@ def _dial(ring: Ring, focus: Focus, clickable: bool) -> Node:
         h("path.track", d=_band(0, 1)),
         h("path.card", d="".join(_band(*span) for span in spans[Owner.CARD])),
         h("path.returned", d="".join(_band(*span) for span in spans[Owner.RETURNED])),
-        h("path.rim", d="".join(_band(*span, outer=INNER + 5) for span in spans[Owner.RETURNED])),
+        h("path.rim", d="".join(_band(*span, outer=INNER + 4) for span in spans[Owner.RETURNED])),
         h("path.ticks", d=ticks, when={"fine": sectors > 16}),
     ]
     for slot in range(size) if size <= 16 else range(0, size, size // 8):
-        x, y = _point((slot + 0.5) / size, (INNER + OUTER) / 2 if size <= 16 else OUTER + 13)
+        x, y = _point((slot + 0.5) / size, (INNER + OUTER + 2) / 2)
         filled = size <= 16 and ring.owners[slot] is Owner.CARD
-        shapes.append(h("text.slot", slot, x=x, y=y, when={"filled": filled, "outside": size > 16}))
+        shapes.append(h("text.slot", slot, x=x, y=y, when={"filled": filled, "sparse": size > 16}))
     chosen = focus.slots.get(name)
     shapes.append(h("path.chosen", d="" if chosen is None else _band(chosen / size, (chosen + 1) / size)))
 
     for number, (_, index) in enumerate(ring.pointers):
-        tip, base = (INNER - 2, INNER - 13) if number else (OUTER + 2, OUTER + 14)
+        tip, base = (INNER - 1, INNER - 9) if number else (OUTER + 1, OUTER + 9)
         angle = f"rotate({(index % size + 0.5) / size * 360:.1f})"
         shapes.append(
-            h("path.pointer", d=f"M0 -{tip}L-6 -{base}H6Z", transform=angle, when={"second": number})
+            h("path.pointer", d=f"M0 -{tip}L-5 -{base}H5Z", transform=angle, when={"second": number})
         )
-    lines = [(f"{POINTER_SIGNS[n]} {label} {index}", label) for n, (label, index) in enumerate(ring.pointers)]
-    held = ring.owners.count(Owner.CARD)
-    if not lines:
-        shapes += [h("text.count", f"{held} / {size}", y=-6), h("text.small", "with the card", y=13)]
-    top = -8 * (len(lines) - 1) - (5 if ring.flags else 0)
-    for number, (text, label) in enumerate(lines):
-        shapes.append(h("text.index", text, y=top + 16 * number, when={"lit": focus.member == ("", label)}))
-    shapes.append(h("text.small", ring.flags, y=top + 16 * len(lines)))
+    if ring.event:
+        angle = (
+            f"rotate({(ring.event[1] % size + 0.5) / size * 360 + 11:.1f})"  # beside a pointer at that slot
+        )
+        shapes.append(h("path.event", d=f"M0 -{OUTER + 1}l-4 -4l4 -4l4 4Z", transform=angle))
+    held, marks = ring.owners.count(Owner.CARD), _marks(ring)
+    for number, (mark, label, index) in enumerate(marks):
+        lit, y = focus.member == ("", label), OUTER + 17 + LINE * number
+        shapes.append(h("text.index", f"{mark} {label} {index}", y=y, when={"lit": lit}))
+    below = ring.flags if marks else "owned by the card"
+    shapes.append(h("text.small", below, y=OUTER + 17 + LINE * len(marks) + (0 if marks else LINE)))
+    shapes.append(h("text.index", "" if marks else f"{held} of {size}", y=OUTER + 17))
     if clickable:
         hits = (
             h("path", d=_band(n / sectors, (n + 1) / sectors), do=("pick", name, n * size // sectors))
             for n in range(sectors)
         )
         shapes.append(h("g.hits.live", hits))
-    label = f"{ring.title}: {held} of {size} slots are the card's"
-    return h("svg.dial", shapes, viewBox="-122 -114 244 228", role="img", aria_label=label)
+    label = f"{ring.title}: {held} of {size} slots are owned by the card"
+    return h("svg.dial", shapes, viewBox="-63 -63 126 174", role="img", aria_label=label)
 
 
-def _slots(ring: Ring, focus: Focus, clickable: bool, rows: int) -> Node:
+def _slots(ring: Ring, focus: Focus, clickable: bool, related: Collection[int]) -> Node:
     name, size = ring.placement.name, ring.size
     chosen = focus.slots.get(name)
     # Whole pages, so that the rows hold still while the focus moves among them.
-    first = (ring.busiest if chosen is None else chosen) // rows * rows
+    first = (ring.busiest if chosen is None else chosen) // ROWS * ROWS
 
     def row(slot: int) -> Node:
         here = slot == chosen
-        marks = "".join(POINTER_SIGNS[n] for n, (_, at) in enumerate(ring.pointers) if at % size == slot)
+        marks = "".join(mark for mark, _, at in _marks(ring) if at % size == slot)
         label = f"{ring.title}, slot {slot}, {WORDS[ring.owners[slot]]}"
         number = (
             parts.link(slot, "pick", name, slot, aria_label=label, aria_current=here) if clickable else slot
         )
+        values = {each.register.name: each for each in ring.values(slot)}
+        unused = "next" if "flags" in values and not values["flags"] & DescriptorFlags.NEXT else None
         cells = (
-            h("td", member_text(each), when={"lit": here and focus.member == (name, each.register.name)})
-            for each in ring.values(slot)
+            h(
+                "td",
+                member_text(each),
+                when={"lit": here and focus.member == (name, key), "off": key == unused},
+            )
+            for key, each in values.items()
         )
         return h(
             "tr",
             h("td.number", h("span.marks", marks), number, " ", sign(ring.owners[slot])),
             cells,
             do=("pick", name, slot) if clickable else None,
-            when={"selected": here},
+            when={"selected": here, "related": slot in related and not here},
         )
 
-    body = map(row, range(first, min(first + rows, size)))
+    body = map(row, range(first, min(first + ROWS, size)))
     kind = "grid.slots.mono" + (".pick" if clickable else "")
     return parts.table(["slot", *ring.placement.shape.declared], body, kind, data_rove=1)

@@ -35,6 +35,8 @@ class Explorer(Widget):
         diagnosis._on_show = self._point_at
         widgets = [self._registers, Pci(source), self._rings, Stepper(tape), TraceView(tape), Traffic(source)]
         self._tabs = {each._title: each for each in (*widgets, diagnosis)}
+        # A saved picture may be of any tab.
+        self._styles = tuple(dict.fromkeys(name for each in self._tabs.values() for name in each._styles))
         self._do_tab(tab)
         super().__init__(subject)
 
@@ -43,7 +45,6 @@ class Explorer(Widget):
         if not found:
             raise ValueError(f"there is no tab {name!r}; the tabs are {', '.join(self._tabs)}")
         self._open = found[0]
-        self._styles = self._open._styles
         self._open._act("look")
 
     def _point_at(self, finding: Finding) -> None:
@@ -74,7 +75,7 @@ class Explorer(Widget):
             each.close()
         super().close()
 
-    def _body(self) -> Child:
+    def _tab_bar(self) -> Child:
         tabs = (
             h(
                 "button",
@@ -86,7 +87,7 @@ class Explorer(Widget):
             )
             for title, each in self._tabs.items()
         )
-        return [
-            h("div.tabs.drawn", tabs, role="tablist", data_rove=1),
-            h("div.panel", self._open._body(), role="tabpanel", aria_label=self._open._title),
-        ]
+        return h("div.tabs.drawn", tabs, role="tablist", data_rove=1)
+
+    def _body(self) -> Child:
+        return h("div.panel", self._open._body(), role="tabpanel", aria_label=self._open._title)

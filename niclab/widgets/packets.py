@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from niclab.widgets.tree import Node, h
 LINE = 16
 MAX_LAYERS = 8
 MAX_FIELD = 48
+HEADER_FIELDS = ("flags", "gso_type", "hdr_len", "gso_size", "csum_start", "csum_offset", "num_buffers")
 
 
 class Layer(NamedTuple):
@@ -25,7 +27,7 @@ def dissect(data: bytes, header_size: int = 0) -> list[Layer]:
     from scapy.layers import inet, inet6, l2  # noqa: F401
 
     start = min(header_size, len(data))
-    layers = [Layer("card's header", 0, start, [])] if start else []
+    layers = [Layer("VirtIO header", 0, start, _header_fields(data[:start]))] if start else []
     try:
         layer: Any = l2.Ether(data[start:])
         while layer and len(layers) < MAX_LAYERS and layer.name not in ("Raw", "Padding"):
@@ -42,7 +44,14 @@ def dissect(data: bytes, header_size: int = 0) -> list[Layer]:
     return layers + ([Layer("payload", start, len(data), [])] if start < len(data) else [])
 
 
-def draw_bytes(data: bytes, layers: list[Layer], limit: int = 256) -> Node:
+def _header_fields(header: bytes) -> list[tuple[str, str]]:
+    """VirtIO 1.2, 5.1.6. Those for offloads are left out while they are 0."""
+    values = dict(zip(HEADER_FIELDS, struct.unpack("<BBHHHHH", header.ljust(12, b"\0")), strict=True))
+    return [(k, str(v)) for k, v in values.items() if v or (k == "num_buffers" and len(header) == 12)]
+
+
+def draw_bytes(data: bytes, layers: list[Layer], limit: int = 256, first: int = 0) -> Node:
+    """The dump begins at the byte `first`."""
     shade = [0] * len(data)
     for number, layer in enumerate(layers):
         shade[layer.start : layer.end] = [number] * (layer.end - layer.start)
@@ -56,14 +65,15 @@ def draw_bytes(data: bytes, layers: list[Layer], limit: int = 256) -> Node:
         text = "".join(chr(byte) if 32 <= byte < 127 else "." for byte in piece)
         return h("div", h("span.dim", f"{start:04x}  "), spans, "   " * (LINE - len(piece)) + " ", text)
 
-    more = h("div.dim", f"and {len(data) - limit:,} more bytes") if len(data) > limit else None
-    dump = h("div.hex.mono", map(line, range(0, min(len(data), limit), LINE)), more)
+    rest = len(data) - first - limit
+    more = h("div.dim", f"and {rest:,} more bytes") if rest > 0 else None
+    dump = h("div.hex.mono", map(line, range(first, min(len(data), first + limit), LINE)), more)
     described = (
         h(
             f"div.layer.edge{number % 5}",
             h("b", layer.name),
             h("span.dim", f" {layer.end - layer.start} bytes at {layer.start:#x}"),
-            h("div.mono", ([h("span.pair", h("span.dim", f"{k}="), v), " "] for k, v in layer.fields)),
+            h("span.mono", ([" ", h("span.pair", h("span.dim", f"{k}="), v)] for k, v in layer.fields)),
         )
         for number, layer in enumerate(layers)
     )

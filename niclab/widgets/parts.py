@@ -1,17 +1,25 @@
 """The small parts that all widgets are made of."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
-from niclab.widgets.tree import Child, Node, h
+from niclab.widgets.tree import Child, Node, flatten, h
 
 Action = tuple[Any, ...]  # the name of a widget's `_do_` method, and its arguments
+STATIC = "Static picture. Run the cell to make it live."
 
 
-def frame(title: str, subtitle: Child, *body: Child, **attributes: Any) -> Node:
+def frame(
+    title: str, subtitle: Child, *body: Child, tabs: Child = None, is_widget: bool = False, **attributes: Any
+) -> Node:
     """The card around a widget or a static rendering."""
     heading = h(
-        "header.row", h("strong", title), h("span.dim", subtitle), h("span.status.live", role="status")
+        "header.row",
+        h("strong", title) if tabs is None else tabs,
+        h("span.dim.subtitle", subtitle),
+        h("span.status.live", role="status"),
+        h("span.tag.push.static.drawn", STATIC) if is_widget else None,
     )
     return h("section.niclab", heading, h("div.body", *body), aria_label=title, **attributes)
 
@@ -36,9 +44,30 @@ def choice(label: str, options: Iterable[tuple[Any, Child]], chosen: Any, action
 
 def field(label: str, value: object, *action: Any, **attributes: Any) -> Node:
     """A line of text. Enter sends it, as the action's last argument."""
-    return h(
-        "input.field.live", value=str(value), do=action, aria_label=label, spellcheck="false", **attributes
-    )
+    line = h("input.field", value=str(value), do=action, aria_label=label, spellcheck="false", **attributes)
+    return h("span.entry.live", line, when={"grows": attributes.get("type") == "search"})
+
+
+def refuse(picture: Child, action: Action, why: str) -> bool:
+    """Put `why` beside the field that sent an action. False if no field of the picture did."""
+    sent_by = json.dumps(action[:-1])
+    for node in flatten(picture):
+        if isinstance(node, str):
+            continue
+        line = node.children[0] if node.has("entry") else None
+        if isinstance(line, Node) and line.attributes["data-do"] == sent_by:
+            line.attributes["aria-invalid"] = "true"
+            node.children.append(h("span.refusal", why, role="alert"))
+            return True
+        if refuse(node.children, action, why):
+            return True
+    return False
+
+
+def sentence(message: object) -> str:
+    """An exception's message, which may begin with a name, and so keeps its first letter."""
+    text = str(message)
+    return text if text.endswith((".", "?")) else f"{text}."
 
 
 def search(label: str, value: str) -> Node:
@@ -75,12 +104,3 @@ def size_text(size: int) -> str:
         if size >= scale and size % scale == 0:
             return f"{size // scale} {unit}"
     return plural(size, "byte")
-
-
-def parse_number(text: str) -> int:
-    """Read a number as Python would, and also with leading zeros."""
-    plain = "".join(text.split())
-    try:
-        return int(plain, 10 if plain.isdecimal() else 0)
-    except ValueError:
-        raise ValueError(f"{text!r} is not a number: write it like 15, 0x0f or 0b1111") from None

@@ -5,8 +5,7 @@ from __future__ import annotations
 from functools import singledispatch
 from typing import Any
 
-from niclab.widgets import bits, dials, packets, parts, steps
-from niclab.widgets.diagnosis import draw_findings
+from niclab.widgets import bits, diagnosis, dials, packets, parts, steps
 from niclab.widgets.queues import UnreadableError, queue_names, read_queue
 from niclab.widgets.subject import Subject
 from niclab.widgets.tree import Child, Node, h, to_html
@@ -109,7 +108,7 @@ def _ring(ring: Ring[Any]) -> Picture:
     subject = Subject(ring.device)
     placements = subject.rings()
     if ring.name not in queue_names(placements):
-        return parts.frame(f"{ring.name} ring", "", parts.note("The card is not running this queue.")), ()
+        return parts.frame(f"{ring.name} ring", "", parts.note("This queue is not enabled on the card.")), ()
     copy = read_queue(ring.name, placements, subject.read, ring.clean)
     picture = dials.draw_queue(copy, dials.Focus())
     return parts.frame(f"{ring.name} ring", f"{ring.size:,} slots", picture), ("rings",)
@@ -165,7 +164,9 @@ def _nic(nic: Nic) -> Picture:
 def _trace(trace: Trace) -> Picture:
     rows = (steps.row(number, step) for number, step in enumerate(trace[:MAX_STEPS]))
     rest = len(trace) - MAX_STEPS
-    more = parts.note(f"and {rest:,} more: niclab.widgets.TraceView shows them all") if rest > 0 else None
+    more = (
+        parts.note(f"There are {rest:,} more steps. TraceView(trace) shows them all.") if rest > 0 else None
+    )
     subtitle = parts.plural(len(trace), "step") + (", cut short" if trace.truncated else "")
     listing = h("div.scroll", parts.table(steps.HEADINGS, rows, "grid.steps"))
     return parts.frame("Trace", subtitle, listing, more), ("trace",)
@@ -173,4 +174,6 @@ def _trace(trace: Trace) -> Picture:
 
 @_draw.register
 def _diagnosis(found: Diagnosis) -> Picture:
-    return parts.frame("Diagnosis", found.port, draw_findings(found)), ("diagnosis",)
+    findings = [diagnosis.draw_finding(number, each) for number, each in enumerate(found)]
+    body = diagnosis.verdict(found), findings, diagnosis.unchecked(found)
+    return parts.frame("Diagnosis", found.port, body), ("diagnosis",)

@@ -30,6 +30,7 @@ class Ring:
     placement: Placement
     content: bytes
     pointers: list[tuple[str, int]] = field(default_factory=list)  # at most two; the ring's own comes first
+    event: tuple[str, int] | None = None  # with EVENT_IDX: the other side wants to hear of this index
     flags: str = ""
     busiest: int = 0  # the slot at which something happened last
 
@@ -78,12 +79,12 @@ class Queue:
         """The descriptors of the buffer that starts at `first`."""
         return [first]
 
+    def head_of(self, descriptor: int) -> int:
+        """The first descriptor of the buffer that this one is part of."""
+        return descriptor
+
     def buffer_length(self, descriptor: int) -> int:
         return self.descriptors.get(descriptor, "len")
-
-    def filled(self, descriptor: int) -> int | None:
-        """How many bytes the card says it wrote, if the card and not the driver fills this buffer."""
-        return None
 
 
 class HeadTailQueue(Queue):
@@ -95,7 +96,9 @@ class HeadTailQueue(Queue):
         head, tail = (int(found[part].values(0)[0]) for part in ("head", "tail"))
         ring.pointers, ring.busiest = [("tail", tail), ("head", head)], head % ring.size
         if max(head, tail) >= ring.size:
-            self.problem = f"head {head} or tail {tail} lies outside the ring of {ring.size}."
+            self.problem = (
+                f"The head ({head}) or the tail ({tail}) lies outside the ring of {ring.size} slots."
+            )
         else:
             ring.give(range(head, head + (tail - head) % ring.size), Owner.CARD)
 
@@ -131,9 +134,6 @@ class IxgbeQueue(HeadTailQueue):
             return RxStatus.PKT_LEN.extract(self.descriptors.get(descriptor, "status"))
         return TxCommand.DTALEN.extract(self.descriptors.get(descriptor, "command"))
 
-    def filled(self, descriptor: int) -> int | None:
-        return self.buffer_length(descriptor) if self.receives else None
-
 
 class SplitQueue(Queue):
     """VirtIO's three rings (VirtIO 1.2, 2.7)."""
@@ -144,12 +144,20 @@ class SplitQueue(Queue):
         self.avail, self.used = avail, used = found["avail.ring"], found["used.ring"]
         self.rings += [avail, used]
         table.title, avail.title, used.title = "Descriptor table", "Available ring", "Used ring"
-        offered, self.returned = found["avail"].get(0, "idx"), found["used"].get(0, "idx")
-        returned = self.returned
+        self.offered = offered = found["avail"].get(0, "idx")
+        self.returned = returned = found["used"].get(0, "idx")
         for ring, head in ((avail, found["avail"]), (used, found["used"])):
             ring.flags = head.values(0)[0].register.fields.names(head.get(0, "flags"))
         avail.pointers = [("avail.idx", offered), ("used.idx", returned)]
         used.pointers = [("used.idx", returned)] + ([] if last_used is None else [("last_used", last_used)])
+        # Each event index lies behind one ring, and names a position in the other.
+        for ring, part, name_of_index in (
+            (used, "avail.end", "used_event"),
+            (avail, "used.end", "avail_event"),
+        ):
+            if part in found:
+                ring.event = name_of_index, found[part].get(0, name_of_index)
+                ring.flags = f"{ring.flags} (ignored)" if ring.flags else ""
         avail.busiest, used.busiest = (offered - 1) % size, (returned - 1) % size
         self._flags, self._next = table.column("flags"), table.column("next")
         heads, self._used_ids = avail.column("id"), used.column("id")
@@ -195,14 +203,37 @@ class SplitQueue(Queue):
             chain[first] = None
         return list(chain)
 
-    def filled(self, descriptor: int) -> int | None:
-        if not self._flags[descriptor] & DescriptorFlags.WRITE:
-            return None
-        if self.descriptors.owners[descriptor] is not Owner.CARD:
-            for index in range(self.returned - 1, self.returned - 1 - self.used.size, -1):
-                if self._used_ids[index % self.used.size] == descriptor:
-                    return self.used.get(index, "len")
-        return 0
+    def _recent(self, index: int) -> range:
+        """The indices before this one whose slots a ring still holds, newest first."""
+        size = self.descriptors.size
+        wrapped = index >= size or any(self._used_ids[self.returned :])
+        return range(index - 1, index - 1 - (size if wrapped else index), -1)
+
+    def head_of(self, descriptor: int) -> int:
+        size = self.descriptors.size
+        for index in self._recent(self.offered):
+            if (head := self.avail.get(index, "id")) < size and descriptor in self.chain(head):
+                return head
+        # A chain that has not been offered yet.
+        before = {link: n for n, link in enumerate(self._next) if self._flags[n] & DescriptorFlags.NEXT}
+        while descriptor in before:
+            descriptor = before.pop(descriptor)
+        return descriptor
+
+    def recently_returned(self) -> list[int]:
+        """The used ring's buffers, oldest first, as far back as none has been filled a second time."""
+        heads: dict[int, None] = {}
+        for index in self._recent(self.returned):
+            head = self._used_ids[index % self.used.size]
+            if head in heads or head >= self.descriptors.size:
+                break
+            heads[head] = None
+        return list(reversed(heads))
+
+    def written(self, head: int) -> int:
+        """How many bytes the card wrote into a buffer, when it last returned it."""
+        returns = (n for n in self._recent(self.returned) if self._used_ids[n % self.used.size] == head)
+        return next((self.used.get(index, "len") for index in returns), 0)
 
 
 class UnreadableError(ValueError):
@@ -225,7 +256,7 @@ def read_queue(
     }
     found = {}
     # An index is read before what it announces, and the card's before the driver's, which it never passes.
-    for part in ("used", "head", "avail", "tail", "used.ring", "avail.ring", "desc"):
+    for part in ("used", "head", "avail", "tail", "used.ring", "avail.ring", "desc", *_EVENTS):
         if placement := mine.get(part):
             content = read(placement)
             if content is None or not placement.count:
@@ -235,7 +266,8 @@ def read_queue(
                 )
             found[part] = Ring(part, placement, content)
     layouts = {part: ring.placement.shape.layout for part, ring in found.items()}
-    if layouts == _SPLIT and len({found[part].size for part in ("desc", "avail.ring", "used.ring")}) == 1:
+    is_split = _SPLIT.items() <= layouts.items() <= (_SPLIT | _EVENTS).items()
+    if is_split and len({found[part].size for part in ("desc", "avail.ring", "used.ring")}) == 1:
         return SplitQueue(name, found, last_used)
     if {"head", "tail"} <= found.keys() and layouts["desc"] in _IXGBE:
         return IxgbeQueue(name, found, last_used)
@@ -243,6 +275,7 @@ def read_queue(
 
 
 _IXGBE = ("ixgbe.rx_desc", "ixgbe.tx_desc")
+_EVENTS = {"avail.end": "virtio.avail_end", "used.end": "virtio.used_end"}
 _SPLIT = {
     "desc": "virtio.desc",
     "avail": "virtio.avail",

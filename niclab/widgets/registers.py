@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from niclab.widgets import bits, parts
+from niclab.widgets import bits, parts, typed
 from niclab.widgets.base import Widget
 from niclab.widgets.subject import Subject
 from niclab.widgets.tree import Child, Node, h
@@ -16,7 +16,8 @@ from pydriver.registers import Handle
 LIT_FOR = 10.0  # seconds for which a change stays marked
 MAX_LISTED = 120  # each costs a read at every refresh
 HISTORY = 4
-SILENT = "This BAR does not answer: switch it on in the PCI command register."
+SILENT = "This BAR does not answer. Switch it on in the PCI command register."
+TYPE_HERE = "Type a value, then press Enter"
 
 
 @dataclass
@@ -120,10 +121,10 @@ class Registers(Widget):
 
     def _do_write(self, key: str, text: str) -> None:
         entry = self._answering(key)
-        handle, value = entry.handle, 0
-        fields = handle.register.fields_in(self._values[key].bank if key in self._values else 0)
-        for term in text.split("|"):
-            value |= fields.get(term.strip().upper()) or parts.parse_number(term)
+        handle = entry.handle
+        value = typed.register_value(
+            text, handle.register, handle.peek().bank if handle.register.window else 0
+        )
         line = f"{entry.python} = {value:#x}"
         if not entry.python:
             bar = f"{self._subject.python(of_device=True)}.bar({handle.placement.space[3:]})"
@@ -132,7 +133,9 @@ class Registers(Widget):
 
     def _write(self, entry: Entry, value: int, line: str) -> None:
         if self._subject.device.read_only:
-            raise AccessError(f"{self._subject.device.name} is only being watched; open it to drive it")
+            raise AccessError(
+                f"{self._subject.device.name} is only being watched. To write to it, open the port."
+            )
         entry.handle.write(value)
         self._changes.clear()
         if entry.handle.register.access is Access.RW and (now := entry.handle.peek()) != value:
@@ -184,13 +187,16 @@ class Registers(Widget):
             "div.register-list",
             parts.search("Search names, fields and meanings", self._query),
             h("div.scroll", parts.table([], rows, "grid.pick", data_rove=1)),
-            parts.note(f"and {len(found) - len(listed)} more: search for them") if found != listed else None,
+            parts.note(f"Search to find {len(found) - len(listed)} more.") if found != listed else None,
         )
         detail = self._detail(opened) if opened else parts.note(f"No register matches {self._query!r}.")
-        lines = "\n".join(self._history) or "# Click a bit or type a value: the same in Python appears here."
+        lines = (
+            "\n".join(self._history)
+            or "# Click a bit or type a value. The same write appears here as Python."
+        )
         return [
-            h("div.columns", listing, h("div.register-detail", detail)),
-            h("pre.python", lines, when={"live": not self._history}, aria_live="polite"),
+            h("div.columns.registers", listing, h("div.register-detail", detail)),
+            h("div.history", h("pre.python", lines), when={"live": not self._history}, aria_live="polite"),
         ]
 
     def _row(self, entry: Entry, opened: bool) -> Node:
@@ -224,8 +230,8 @@ class Registers(Widget):
             h("span", None if before is None else h("span.tag.changed", f"Δ was {bits.number(before)}")),
         ]
         if writable:
-            typed = parts.field(f"Write {register.name}", "", "write", key, placeholder="type a value, Enter")
-            controls.append(h("span.push.live", typed))
+            line = parts.field(f"Write {register.name}", "", "write", key, placeholder=TYPE_HERE, size=34)
+            controls.append(h("span.push.live", line))
         remarks = []
         if register.access.read_has_effect:
             clears = register.access is Access.RC
@@ -255,5 +261,5 @@ class Registers(Widget):
             h("div", None if value is None else bits.bit_table(value, changed, flip)),
             parts.warning(SILENT) if silent else None,
             parts.note(" ".join(remarks)) if remarks else None,
-            None if value is None else h("div.scroll.short", bits.field_table(value, changed)),
+            None if value is None else h("div.scroll.meanings", bits.field_table(value, changed)),
         ]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from niclab.widgets.queues import Queue, queue_names, read_queue
-from pydriver.declarations import Placement
+from pydriver.declarations import Placement, Shape
 from pydriver.ixgbe.rings import RxStatus, TxCommand
 from pydriver.trace import Step, Trace, placement_of
 from pydriver.virtio.queue import INDEX_MASK
@@ -144,6 +144,12 @@ class Replay:
             for memory, offset, old, _ in reversed(patches):
                 memory[offset : offset + len(old)] = old
         self._applied = count
+
+    def memory_after(self, index: int, shape: Shape) -> list[Placed]:
+        """Every ring of one shape, as a step leaves it. The next call changes their memory."""
+        self._seek(index + 1)
+        fitting = (each for each in self._placed if each.placement.shape is shape and each.since <= index)
+        return list({(each.port, each.placement.name): each for each in fitting}.values())
 
     def queue_after(self, index: int) -> Queue | None:
         """The queue that the driver is working on at a step, as that step leaves it."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from niclab.widgets import dials, packets, parts
+from typing import Any
+
+from niclab.widgets import buffers, dials, packets, parts, typed
 from niclab.widgets.base import Widget
+from niclab.widgets.buffers import Buffer, Piece
 from niclab.widgets.queues import (
     IxgbeQueue,
     Owner,
@@ -15,14 +18,16 @@ from niclab.widgets.queues import (
     read_queue,
 )
 from niclab.widgets.subject import Subject
-from niclab.widgets.tree import Child, h
+from niclab.widgets.tree import Child, Node, h
 from pydriver.ixgbe.rings import RxInfo, RxStatus
 from pydriver.virtio import DescriptorFlags, Feature
 
-MAX_BUFFER = 4096  # of a buffer's bytes, however long a descriptor claims that it is
-MAX_CHAIN = 8
-CONTEXT = "A context descriptor: it has no buffer, and tells the card where the next frames' headers are."
-ADDRESS_GONE = "Write-back has destroyed the buffer's address. Only the driver's own record can have it."
+MAX_BYTES = 16384  # of a frame, however long its descriptors claim that it is
+SHORT_DUMP, LONG_DUMP = 256, 4096
+MAX_PIECES = 8  # that are listed
+CONTEXT = "This is a context descriptor. It has no buffer. It tells the card where the headers of frames are."
+ADDRESS_GONE = "The card's write-back has overwritten the buffer's address. Only the driver still knows it."
+STALE = "The driver may have reused this memory since the card returned it."
 
 
 class Rings(Widget):
@@ -38,6 +43,7 @@ class Rings(Widget):
     def __init__(self, source: object, queue: str | None = None, descriptor: int | None = None) -> None:
         super().__init__(Subject(source))
         self._whole_buffer = False
+        self._size = 0  # of the queue that was drawn last
         self.select(queue, descriptor)
 
     def select(self, queue: str | None, descriptor: int | None = None) -> None:
@@ -53,11 +59,12 @@ class Rings(Widget):
         self._picked = part, slot
 
     def _do_go(self, text: str) -> None:
-        self._picked = self._picked[0] if self._picked else "desc", parts.parse_number(text)
+        part = self._picked[0] if self._picked else "desc"
+        self._picked = (part, typed.slot(text, self._size)) if text.strip() else None
 
     def _do_move(self, by: int) -> None:
         part, slot = self._picked or ("desc", 0)
-        self._picked = part, slot + by
+        self._picked = part, (slot + by) % max(self._size, 1)
 
     def _do_follow(self) -> None:
         self._picked = None
@@ -73,9 +80,7 @@ class Rings(Widget):
         placements = subject.rings()
         names = queue_names(placements)
         if not names:
-            return parts.note(
-                "The card knows of no rings yet. They appear here once a driver enables a queue."
-            )
+            return parts.note("The card has no rings yet. They appear here when a driver enables a queue.")
         name = self._queue or "tx"
         if name not in names and f"{name}0" in names:  # on a card with several, "rx" means the first
             name += "0"
@@ -85,18 +90,24 @@ class Rings(Widget):
         if name not in names:
             return [
                 h("div.row", chooser),
-                parts.note(f"No queue {name!r} is enabled, only {', '.join(names)}."),
+                parts.note(f"The queue {name!r} is not enabled. The enabled queues are {', '.join(names)}."),
             ]
         try:
             queue = read_queue(name, placements, subject.read, subject.last_used(name))
         except UnreadableError as error:
             return [h("div.row", chooser), parts.warning(str(error))]
 
+        self._size = queue.descriptors.size
         focus, slot = dials.Focus(), None
+        detail: Child = h("p.note.live", "Click a slot to follow it to its buffer.")
         if self._picked:
             rings = {each.placement.name: each for each in queue.rings}
-            ring = rings.get(f"{name}.{self._picked[0]}", queue.descriptors)
-            focus = dials.focus_on(queue, ring, slot := self._picked[1] % ring.size)
+            ring, slot = rings.get(f"{name}.{self._picked[0]}", queue.descriptors), self._picked[1]
+            if not 0 <= slot < ring.size:
+                detail = parts.warning(f"There is no slot {slot}. This ring has slots 0 to {ring.size - 1}.")
+            else:
+                focus = dials.focus_on(queue, ring, slot)
+                detail = self._detail(queue, focus)
         toolbar = h(
             "div.row",
             chooser,
@@ -109,82 +120,118 @@ class Rings(Widget):
                 parts.button("Follow traffic", "follow", aria_pressed=str(slot is None).lower()),
             ),
         )
-        descriptor = focus.slots.get(queue.descriptors.placement.name)
-        detail: Child = h("p.note.live", "Click a slot to follow it to its buffer.")
-        if descriptor is not None:
-            detail = self._buffer(queue, descriptor)
-        elif self._picked:
-            detail = parts.warning("This slot names a descriptor beyond the end of the table.")
         return [toolbar, dials.draw_queue(queue, focus, clickable=True), h("div.buffer", detail)]
 
-    def _buffer(self, queue: Queue, first: int) -> Child:
-        table, watched = queue.descriptors, self._subject.device.read_only
-        owner = table.owners[first]
-        heading = h(
-            "div.row", h("h3", f"Descriptor {first}"), h("span", dials.sign(owner), " ", dials.WORDS[owner])
-        )
-        lent_address = None
+    def _detail(self, queue: Queue, focus: dials.Focus) -> Child:
+        table = queue.descriptors
+        number = focus.slots.get(table.placement.name)
+        if number is None:
+            return parts.warning("This slot names a descriptor beyond the end of the table.")
+        owner = table.owners[number]
+        title: list[Child] = [
+            h("h3", f"Descriptor {number}"),
+            h("span", dials.sign(owner), " ", dials.WORDS[owner]),
+        ]
+        address, remark = None, ""
         if isinstance(queue, IxgbeQueue):
-            if queue.is_context(first):
-                return [heading, parts.note(CONTEXT)]
-            if queue.written_back(first):
-                heading = h("div", heading, _write_back(table, first))
-                if (lent_address := self._subject.lent_address(queue.name, first)) is None:
-                    return [heading, parts.note(ADDRESS_GONE)]
+            if queue.is_context(number):
+                return [h("div.row", title), parts.note(CONTEXT)]
+            if queue.written_back(number):
+                title.append(_write_back(table, number))
+                address, remark = self._subject.lent_address(queue.name, number), ", from the driver's record"
+                if address is None:
+                    return [h("div.row", title), parts.note(ADDRESS_GONE)]
         elif not {"addr", "len"} <= table.placement.shape.declared.keys():
-            return [
-                heading,
-                parts.facts(
-                    *((v.register.name, parts.code(v.register.format(v))) for v in table.values(first))
-                ),
-            ]
-        if not (lent_address or table.get(first, "addr")) and owner is Owner.DRIVER:
-            return [heading, parts.note("It has not been used yet.")]
+            members = ((v.register.name, parts.code(v.register.format(v))) for v in table.values(number))
+            return [h("div.row", title), parts.facts(*members)]
+        address = address or table.get(number, "addr")
+        if not address and owner is Owner.DRIVER:
+            return [h("div.row", title), parts.note("It has not been used yet.")]
 
-        hops, data = list[Child](), b""
-        for number in queue.chain(first)[:MAX_CHAIN]:
-            address, length = lent_address or table.get(number, "addr"), queue.buffer_length(number)
-            memory = self._subject.memory(address, min(max(length, 1), MAX_BUFFER))
-            if memory is None:
-                lost = f"Descriptor {number} points at {address:#x}, where the driver has no DMA memory."
-                return [heading, hops, parts.warning(lost, " Is that a virtual address?")]
-            data += memory.read_bytes(0, min(length, memory.size))
-            stops = [
-                (f"desc[{number}]", parts.plural(length, "byte") if length else "no length"),
-                ("device address" + (", from the driver's record" if lent_address else ""), f"{address:#x}"),
-                ("virtual address" + (" in this watcher" if watched else ""), f"{memory.virtual_address:#x}"),
-            ]
-            boxes = [h("span.hop", h("span.dim", f"{what} "), parts.code(value)) for what, value in stops]
-            hops.append(h("div.row", boxes[0], "→", boxes[1], "=", boxes[2]))
-
-        filled = queue.filled(first)
-        if filled == 0:
-            return [heading, hops, parts.note("An empty buffer, for the card to write to.")]
-        data = data[:filled]
-        is_frame = queue.name.startswith(("rx", "tx"))
-        if isinstance(queue, SplitQueue) and table.get(first, "flags") & DescriptorFlags.INDIRECT:
-            is_frame = False
-        layers = packets.dissect(data, self._header_size(queue)) if is_frame else []
-        stale = "The card is done with this buffer, so the driver may have used it for something else since."
+        header = 0
+        if isinstance(queue, SplitQueue):
+            features = self._subject.features
+            merged = queue.name == "rx" and bool(features & Feature.MRG_RXBUF)
+            buffer = buffers.follow(queue, number, self._subject.bytes_at, merged)
+            focus.related = {each.descriptor for each in buffer.pieces}
+            header = 12 if features & (Feature.VERSION_1 | Feature.MRG_RXBUF) else 10  # VirtIO 1.2, 5.1.6
+        else:
+            length = queue.buffer_length(number)
+            written = length if isinstance(queue, IxgbeQueue) and queue.receives else None
+            buffer = Buffer([Piece(f"desc[{number}]", number, address, length, written=written)])
+        is_frame = buffer.starts_frame and queue.name.startswith(("rx", "tx"))
+        length = queue.buffer_length(number)
         return [
-            heading,
-            hops,
-            packets.draw_bytes(data, layers, MAX_BUFFER if self._whole_buffer else 256),
-            parts.button("Fewer bytes" if self._whole_buffer else "All bytes", "whole_buffer")
-            if len(data) > 256
-            else None,
-            parts.note(stale) if owner is Owner.DRIVER else None,
+            h("div.row", title, h("span.dim.push", STALE) if owner is Owner.DRIVER else None),
+            self._addresses(number, address, length, remark),
+            _pieces(buffer, number),
+            parts.warning(buffer.problem) if buffer.problem else None,
+            self._bytes(buffer, number, header if is_frame else None),
         ]
 
-    def _header_size(self, queue: Queue) -> int:
-        """VirtIO 1.2, 5.1.6: twelve bytes, but ten on a legacy device that does not merge buffers."""
-        if not isinstance(queue, SplitQueue):
-            return 0
-        regs = self._subject.regs
-        return 10 if "queue_address" in regs and not regs["driver_feature"].peek() & Feature.MRG_RXBUF else 12
+    def _addresses(self, number: int, address: int, length: int, remark: str) -> Child:
+        memory = self._subject.memory(address, 1)
+        if memory is None:
+            return None
+        watched = " in this watcher" if self._subject.device.read_only else ""
+        return h(
+            "div.row",
+            _hop(f"desc[{number}]", parts.plural(length, "byte") if length else "no length"),
+            "→",
+            _hop(f"device address{remark}", f"{address:#x}"),
+            "=",
+            _hop(f"virtual address{watched}", f"{memory.virtual_address:#x}"),
+        )
+
+    def _bytes(self, buffer: Buffer, chosen: int, header: int | None) -> Child:
+        """The whole frame, from the chosen descriptor's part on. Without `header` it is not decoded."""
+        data, starts = b"", dict[int, int]()
+        for piece in buffer.pieces:
+            starts.setdefault(piece.descriptor, len(data))
+            content = self._subject.bytes_at(piece.address, min(piece.content, MAX_BYTES - len(data)))
+            if content is None:
+                who = f"Descriptor {piece.descriptor}" + (f", {piece.name}," if buffer.table else "")
+                return parts.warning(
+                    f"{who} points at {piece.address:#x}, where the driver has no DMA memory. "
+                    "Is that a virtual address?"
+                )
+            data += content
+        if not data:
+            is_empty = any(piece.written == 0 for piece in buffer.pieces)
+            return parts.note("This buffer is empty. The card will write to it.") if is_empty else None
+        first = starts.get(chosen, 0)
+        layers = [] if header is None else packets.dissect(data, header)
+        dump = packets.draw_bytes(data, layers, LONG_DUMP if self._whole_buffer else SHORT_DUMP, first)
+        more = parts.button("Fewer bytes" if self._whole_buffer else "All bytes", "whole_buffer")
+        return h("div.contents", dump, more if len(data) - first > SHORT_DUMP else None)
+
+
+def _hop(what: str, value: str, **attributes: Any) -> Node:
+    return h("span.hop", h("span.dim", f"{what} "), parts.code(value), **attributes)
+
+
+def _pieces(buffer: Buffer, chosen: int) -> Child:
+    if not buffer.kind:
+        return None
+
+    def described(piece: Piece) -> Node:
+        size = parts.plural(piece.length, "byte")
+        text = size if piece.written is None else f"{piece.written:,} of {size}"
+        if buffer.table and piece.descriptor == buffer.table.descriptor:  # no other table shows an entry
+            flags = DescriptorFlags.names(piece.flags)
+            return _hop(piece.name, f"{text} at {piece.address:#x}" + (f", {flags}" if flags else ""))
+        return _hop(piece.name, text, when={"chosen": piece.descriptor == chosen})
+
+    rest = len(buffer.pieces) - MAX_PIECES
+    return h(
+        "div.row.parts",
+        h("b", f"{buffer.kind}:"),
+        map(described, buffer.pieces[:MAX_PIECES]),
+        f"and {rest:,} more" if rest > 0 else None,
+    )
 
 
 def _write_back(table: Ring, slot: int) -> Child:
     info, status = table.get(slot, "addr"), table.get(slot, "status")
     hashed = f"{RxInfo.RSS_HASH.extract(info):#010x}" if info & RxInfo.RSS_TYPE else "none"
-    return parts.facts(("written back", parts.code(RxStatus.names(status))), ("RSS hash", parts.code(hashed)))
+    return [_hop("written back", RxStatus.names(status)), _hop("RSS hash", hashed)]

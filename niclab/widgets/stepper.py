@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from niclab.widgets import bits, dials, parts, steps
+from niclab.widgets.outside_rings import OutsideRings, Table
 from niclab.widgets.queues import Queue
 from niclab.widgets.replay import Replay
 from niclab.widgets.tape import Run, TapeWidget
@@ -12,11 +13,13 @@ from niclab.widgets.tree import Child, Node, h
 from pydriver.declarations import Value
 from pydriver.pool import Frame
 from pydriver.trace import Step, Trace
+from pydriver.virtio import Descriptor
 
 PLAY_INTERVAL = 1200
-LISTED = 9
+LISTED = 7
 LISTED_STATIC = 60
-SOURCE_ROWS = 12
+LISTED_ENTRIES = 4
+SOURCE_ROWS = 8
 
 
 class Stepper(TapeWidget):
@@ -51,6 +54,7 @@ class Stepper(TapeWidget):
         if self._replayed != (trace, len(trace.events)):
             self._replayed = trace, len(trace.events)
             self._replay, self._sources = Replay(trace), steps.sources(trace)
+            self._memory = OutsideRings(self._replay)
             self._position, self._playing = 0, False
 
     def _do_go(self, index: int | str) -> None:
@@ -85,9 +89,9 @@ class Stepper(TapeWidget):
             "End": ("go", len(self.trace.events)),
         }
 
-    def _draw_trace(self) -> Child:
+    def _draw_trace(self, recorders: Child) -> Child:
         at, count = self.position, len(self.trace)
-        step, queue = self.trace[at], self._replay.queue_after(at)
+        step, queue = self._memory.named(at), self._replay.queue_after(at)
         controls = h(
             "div.row.live",
             parts.button("◀ Back", "step", -1),
@@ -103,13 +107,16 @@ class Stepper(TapeWidget):
                 data_eager=True,
                 aria_label="Step",
             ),
+            recorders,
         )
         value = steps.whole_value(step) if step.event.space != "dma" else None
         picture: Child = None
         if value is not None:
             picture = h("div.register", bits.bit_table(value))
         elif queue:
-            picture = dials.draw_queue(queue, _focus(step, queue), rows=4)
+            focus = _focus(step, queue)
+            table = self._memory.table_at(at, queue.name, focus.slots.get(queue.descriptors.placement.name))
+            picture = [dials.draw_queue(queue, focus), _indirect(table, step) if table else None]
         return [
             controls,
             self._narration(at, step),
@@ -148,22 +155,40 @@ class Stepper(TapeWidget):
                 do=("go", index),
                 when={"selected": index == at, "off": index > at},
             )
-            for index, step in enumerate(self.trace[first : first + count], first)
+            for index in range(first, min(first + count, len(self.trace)))
+            for step in [self._memory.named(index)]
         ]
 
     def _list(self, at: int) -> Node:
         first = max(0, min(at - LISTED // 2, len(self.trace) - LISTED))
+        rows = self._rows(at, first, LISTED)
         return h(
-            "div.step-list",
-            parts.table([], self._rows(at, first, LISTED), "grid.pick"),
-            when={"live": len(self.trace) > LISTED},
+            "div.step-list", parts.table([], rows, "grid.pick"), when={"drawn": len(self.trace) > LISTED}
         )
 
     def _all_steps(self, at: int) -> Node:
         """Where nobody can step, the run is listed."""
         rest = len(self.trace) - LISTED_STATIC
         more = parts.note(f"and {rest:,} more") if rest > 0 else None
-        return h("div.static", parts.table([], self._rows(at, 0, LISTED_STATIC)), more)
+        return h("div.static.exported", parts.table([], self._rows(at, 0, LISTED_STATIC)), more)
+
+
+def _indirect(table: Table, step: Step) -> Node:
+    def member(number: int, name: str, value: Value | None) -> Child:
+        lit = step.target == f"{table.name}[{number}].{name}"
+        text = "?" if value is None else dials.member_text(value)
+        return [" ", h("span.dim", f"{name}="), h("span", text, when={"lit": lit})]
+
+    touched = (
+        (step.event.offset - table.address) // Descriptor.size if step.target.startswith(table.name) else 0
+    )
+    first = touched // LISTED_ENTRIES * LISTED_ENTRIES
+    entries = (
+        h("span.hop.mono", h("b", f"[{number}]"), (member(number, *each) for each in entry.items()))
+        for number, entry in enumerate(table.entries[first : first + LISTED_ENTRIES], first)
+    )
+    title = f"Indirect table of desc[{table.descriptor}] (size {len(table.entries)}):"
+    return h("div.row.parts", h("b", title), entries)
 
 
 def _focus(step: Step, queue: Queue) -> dials.Focus:
@@ -175,5 +200,5 @@ def _focus(step: Step, queue: Queue) -> dials.Focus:
             focus = dials.focus_on(queue, ring, slot)
             focus.member = ring.placement.name, step.register.name
             return focus
-    pointer = re.search(r"\.(\w+\.idx|head|tail)\b", step.target)
+    pointer = re.search(r"\.(\w+\.idx|\w+_event|head|tail)\b", step.target)
     return dials.Focus(member=("", pointer[1] if pointer else ""))

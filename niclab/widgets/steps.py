@@ -13,9 +13,9 @@ from pydriver.declarations import Value
 from pydriver.trace import Event, Step, Trace
 
 BARRIERS = {
-    "write": "No later store may be seen before an earlier one.",
-    "read": "No later load may be satisfied before an earlier one.",
-    "full": "Nothing may cross it: not even a load may overtake an earlier store.",
+    "write": "The card sees all writes before this barrier before it sees any write after it.",
+    "read": "All reads before this barrier happen before any read after it.",
+    "full": "All reads and writes before this barrier happen before any read or write after it.",
 }
 LANES = {"config": "PCI", "register": "registers", "ring": "rings", "barrier": "barriers"}
 HEADINGS = ["step", "µs", "port", "kind", "access", "source"]
@@ -27,7 +27,7 @@ TOKENS = [
     (token.Number, "number"),
 ]
 MAX_HIGHLIGHTED = 200_000  # characters; Pygments would take seconds over more
-MAX_LINE = 300
+MAX_LINE = 1000
 
 
 def lane(step: Step) -> str:
@@ -57,7 +57,12 @@ def meaning(step: Step) -> Child:
     if step.event.kind == "barrier":
         return BARRIERS.get(step.target, "")
     if step.register is None:
-        return "No register or ring is declared there."
+        in_memory = step.event.space == "dma"
+        return (
+            "This is DMA memory outside the rings, such as a buffer."
+            if in_memory
+            else "No register is declared there."
+        )
     return [step.register.doc, ". ", h("span.spec", step.register.spec)]
 
 
@@ -127,9 +132,10 @@ def source_listing(event: Event, texts: dict[str, str], rows: int) -> Node:
     lines = _highlight(event.file, texts.get(event.file, ""))
     if not texts.get(event.file) or not 0 < event.line <= len(lines):
         return h("div.source", heading, parts.note("The trace has no source text for this step."))
-    # In jumps of a third, so that the text holds still while the mark moves down it.
-    jump = max(1, rows // 3)
-    first = max(0, min((event.line - 1) // jump * jump - jump, len(lines) - rows))
+    # In jumps, so that the text holds still while the mark moves down it. The mark stays in the upper half,
+    # which leaves room for lines that wrap.
+    jump = max(1, rows // 4)
+    first = max(0, (event.line - 1) // jump * jump - jump)
     window, shown = lines[first : first + rows], []
     filled = filter(str.strip, ("".join(words for _, words in pieces) for pieces in window))
     margin = min((len(text) - len(text.lstrip(" ")) for text in filled), default=0)
@@ -141,4 +147,4 @@ def source_listing(event: Event, texts: dict[str, str], rows: int) -> Node:
         )
         gutter = h("span.gutter", f"{'▶' if here else ' '}{number:4} ")
         shown.append(h("div.line", gutter, h("span.text", spans), when={"current": here}))
-    return h("div.source", heading, h("div.lines.mono", shown))
+    return h("div.source", heading, h("div.lines.mono", shown, data_line=place(event)))

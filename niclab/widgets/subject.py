@@ -10,7 +10,7 @@ from pydriver.declarations import Placement
 from pydriver.ixgbe import family
 from pydriver.ixgbe.rings import Ring
 from pydriver.registers import Registers
-from pydriver.virtio import VirtioNet
+from pydriver.virtio import Avail, VirtioNet
 
 
 class Subject:
@@ -26,6 +26,7 @@ class Subject:
         self.device = device
         self.nic = source if isinstance(source, Nic) else None
         self._rings: list[Placement] | None = None
+        self._features = 0
         self._last_seen: list[int] = []
         self._seen_at_survey: list[int] = []
 
@@ -72,7 +73,16 @@ class Subject:
             # A transitional device has two interfaces, and only its driver knows which is in use.
             own = isinstance(self.nic, VirtioNet) and self.nic.transport
             self._rings = own.peek_rings() if own else self.card.rings(self.device)
+            if any(each.shape is Avail for each in self._rings):
+                accepted = self.regs["driver_feature"]
+                words = (0, 1) if accepted.register.window else (0,)
+                self._features = sum(accepted.peek(word) << 32 * word for word in words)
         return self._rings
+
+    @property
+    def features(self) -> int:
+        """Those that a VirtIO driver had accepted at the last call of `rings`."""
+        return self._features
 
     @property
     def may_borrow_selectors(self) -> bool:
@@ -96,11 +106,14 @@ class Subject:
     def memory(self, address: int, size: int) -> Memory | None:
         return self.device.platform.memory_at(self.device, address, size)
 
+    def bytes_at(self, address: int, size: int) -> bytes | None:
+        memory = self.memory(address, max(size, 1))
+        return None if memory is None else memory.read_bytes(0, size)
+
     def read(self, placement: Placement) -> bytes | None:
         """What lies at a placement, or None if that is no DMA memory of the driver's, or cannot be read."""
         if placement.space == "dma":
-            memory = self.memory(placement.offset, placement.size)
-            return None if memory is None else memory.read_bytes(0, placement.size)
+            return self.bytes_at(placement.offset, placement.size)
         content = bytearray(placement.size)
         for handle in Registers(self.device, placement):
             register = handle.register

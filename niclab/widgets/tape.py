@@ -52,7 +52,7 @@ class Tape:
                 run()
         elif subject.nic is None:
             raise PortError(
-                f"{subject.device.name} has a driver of your own, so give the function that uses it, "
+                f"{subject.device.name} is driven by your own code. Give the function to record, "
                 "as in Stepper(device, lambda: driver.send([frame]))"
             )
         elif run == "tx":
@@ -75,11 +75,11 @@ class Tape:
 
     def _driven(self) -> Subject:
         if self.subject is None:
-            raise ValueError("this is a finished trace: give a NIC or a device to record a new one")
+            raise ValueError("this trace is finished. To record a new one, give the widget a NIC or a device")
         device = self.subject.device
         device.check_open()
         if device.read_only:
-            raise PortError(f"{device.name} is only being watched: record where its driver runs")
+            raise PortError(f"{device.name} is only being watched. Record in the process that drives it")
         return self.subject
 
     def _transmit(self, nic: Nic) -> Trace:
@@ -99,7 +99,7 @@ class Tape:
                 far.send([self._frame])
                 if not nic.wait(ARRIVAL_TIMEOUT):
                     raise DeviceTimeoutError(
-                        f"the frame from {far.name} did not reach {nic.name}: try diagnose()"
+                        f"the frame from {far.name} did not reach {nic.name}. Call diagnose() to see why"
                     )
         with record(nic.device.platform) as trace:
             for packet in nic.rx_batch(1):
@@ -114,7 +114,7 @@ def _far_end(nic: Nic) -> Iterator[Nic | CableSocket]:
     name = platform.ports[nic.name].peer
     owner = next((each for each in lab._connected if each.platform is platform), None)
     if name is None or owner is None:
-        raise PortError(f"the far end of {nic.name} is not on this machine: send a frame from there first")
+        raise PortError(f"the far end of {nic.name} is not on this machine. Send a frame from there first")
     held = owner._opened.get(name)
     if platform.holder(name) is None:
         with owner.open(name) as far:
@@ -122,7 +122,7 @@ def _far_end(nic: Nic) -> Iterator[Nic | CableSocket]:
     elif isinstance(held, Nic | CableSocket) and not held.closed:
         yield held
     else:
-        raise PortError(f"{name} has a driver of its own: send a frame from there first, then record")
+        raise PortError(f"{name} is used by another driver. Send a frame from there first, then record")
 
 
 class TapeWidget(Widget):
@@ -171,25 +171,29 @@ class TapeWidget(Widget):
     def _interval(self) -> int:
         return 4 * super()._interval()
 
-    def _draw_trace(self) -> Child:
+    def _draw_trace(self, recorders: Child) -> Child:
+        """`recorders` are the buttons that make a new trace."""
         raise NotImplementedError
 
     def _draw(self) -> Child:
-        subject, controls = self._subject, list[Child]()
+        subject, controls, remark = self._subject, list[Child](), ""
         if self._tape.recording:
             count = parts.plural(len(self.trace.events), "event")
             return h(
                 "div.row", parts.button("■ Stop recording", "stop"), f"Run your cells now. {count} so far."
             )
         if subject and subject.device.closed:
-            controls = [parts.note(f"This device is closed, so {subject.device.name} can record no more.")]
+            why = parts.sentence(subject.device.closed_because)
+            remark = f"This device is closed, so nothing more can be recorded: {why}"
         elif subject and subject.device.read_only:
-            controls = [
-                parts.note(f"{subject.device.name} is only being watched: record where its driver runs.")
-            ]
+            remark = f"{subject.device.name} is only being watched. Record in the process that drives it."
         elif subject:
             if subject.nic:
                 controls += [parts.button(f"Record one {run.upper()}", "record", run) for run in ("tx", "rx")]
             controls.append(parts.button("● Record my cells", "start"))
-        drawn = self._draw_trace() if len(self.trace) else parts.note("Nothing has been recorded.")
-        return [h("div.panel", drawn), h("div.row", controls)]
+        recorders = h("span.row.live", controls)
+        if len(self.trace):
+            drawn = self._draw_trace(recorders)
+        else:
+            drawn = h("div.row", recorders, parts.note("Nothing has been recorded."))
+        return [h("div.panel", drawn), parts.note(remark) if remark else None]

@@ -12,9 +12,9 @@ from niclab.widgets.tape import TapeWidget, as_trace
 from niclab.widgets.tree import Child, Node, h
 from pydriver.trace import Step, Trace
 
-PAGE = 14
+PAGE = 9
 BINS = 160
-BIN_WIDTH, LANE_HEIGHT, MARGIN = 5, 20, 70
+BIN_WIDTH, LANE_HEIGHT, MARGIN = 5, 14, 70
 VERDICTS = {
     "same": ("=", "the same"),
     "value": ("≠", "different"),
@@ -149,7 +149,7 @@ class TraceView(TapeWidget):
 
     # Drawing
 
-    def _draw_trace(self) -> Child:
+    def _draw_trace(self, recorders: Child) -> Child:
         self._load()
         switches = steps.LANES | KINDS | ({} if self._pairs is None else {"same": "matching"})
         toggles = (
@@ -162,7 +162,7 @@ class TraceView(TapeWidget):
             h("span.choice.toggles", toggles, role="group", aria_label="Show", data_rove=1),
         )
         if not self._shown:
-            return [toolbar, parts.note("No step matches the filters.")]
+            return [toolbar, h("div.row", parts.note("No step matches the filters."), recorders)]
         rank = self._rank()
         line, first = self._shown[rank], rank // PAGE * PAGE
         page = self._shown[first : first + PAGE]
@@ -177,6 +177,7 @@ class TraceView(TapeWidget):
         pager = h(
             "div.row",
             h("span.dim.position", f"{first + 1:,} to {first + len(page):,} of {len(self._shown):,}"),
+            recorders,
             h("span.push.live"),
             parts.button("Next difference", "next_difference") if self._differing else None,
             parts.button("◀", "move", -PAGE, aria_label="Earlier steps"),
@@ -188,7 +189,7 @@ class TraceView(TapeWidget):
             self._timeline(line),
             parts.table(headings, rows, "grid.pick.steps"),
             pager,
-            h("div.live", self._detail(line)),
+            h("div.drawn", self._detail(line)),
         ]
 
     def _summary(self) -> Node:
@@ -217,9 +218,9 @@ class TraceView(TapeWidget):
             for reads in (False, True):
                 # Writes stand on the line and reads hang from it.
                 top, length = (
-                    (middle, 7)
+                    (middle, 6)
                     if reads
-                    else (middle - 7, 7 if lane in ("config", "register", "ring") else 14)
+                    else (middle - 6, 6 if lane in ("config", "register", "ring") else 12)
                 )
                 found = sorted(at for name, at, kind in self._marks if (name, kind) == (lane, reads))
                 path = "".join(
@@ -269,7 +270,7 @@ class TraceView(TapeWidget):
                     h("span.dim", "in the reference") if theirs else None,
                 ),
                 h("p", steps.meaning(step)),
-                None if value is None or value.register.width > 2 else bits.bit_table(value),
+                None if value is None or value.register.width > 1 else bits.bit_table(value),
             ),
-            steps.source_listing(step.event, self._sources[theirs], 6),
+            steps.source_listing(step.event, self._sources[theirs], 5),
         )

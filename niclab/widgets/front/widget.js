@@ -4,6 +4,7 @@
 const SVG = "http://www.w3.org/2000/svg";
 const PATIENCE = 1000; // ms without an answer before the widget says that it is waiting
 const GIVE_UP = 10000; // ms after which an answer counts as lost, as it is when the connection drops
+const EDITING = /^([acvxyz]|Arrow.*|Home|End|Backspace|Delete)$/i;
 
 // Make the children of `parent` match `wanted`. Elements are reused, so focus and scrolling survive.
 function patch(parent, wanted) {
@@ -68,13 +69,24 @@ function rove(event) {
 
 // Bring a newly selected row into its own list's view, without moving the page.
 function revealSelection(root) {
-  for (const box of root.querySelectorAll(".scroll")) {
-    const row = box.querySelector(".selected");
-    if (!row || box.revealed === row.dataset.do || !box.clientHeight) continue;
-    box.revealed = row.dataset.do;
+  for (const box of root.querySelectorAll(".scroll, .lines")) {
+    const row = box.querySelector(".selected, .current");
+    const identity = box.dataset.line ?? row?.dataset.do;
+    if (!row || box.revealed === identity || !box.clientHeight) continue;
+    box.revealed = identity;
+    if (box.dataset.line) box.scrollTop = 0;
     const top = row.getBoundingClientRect().top - box.getBoundingClientRect().top;
     if (top < 0 || top + row.offsetHeight > box.clientHeight) box.scrollTop += top - box.clientHeight / 2;
   }
+}
+
+// Saving, running the cell and the like stay JupyterLab's, but for the keys that edit the text of a field.
+function isForJupyter({ key, target, ctrlKey, metaKey, altKey, shiftKey }) {
+  if (key === "Enter") return ctrlKey || metaKey || altKey || shiftKey;
+  if (target.localName === "input" && EDITING.test(key)) return false;
+  // AltGr, which types "|" on many keyboards, is Ctrl and Alt together on Windows. A Mac types it with Alt.
+  if (target.localName === "input" && altKey) return false;
+  return ctrlKey || metaKey || altKey;
 }
 
 function render({ model, el }) {
@@ -85,9 +97,6 @@ function render({ model, el }) {
   let visible = false;
   let timer;
   let took = 0;
-
-  // Keys pressed in the widget are not the notebook's commands.
-  el.dataset.lmSuppressShortcuts = "true";
 
   function show() {
     const picture = model.get("_picture");
@@ -109,7 +118,7 @@ function render({ model, el }) {
   function abandon() {
     clearTimeout(timer);
     el.classList.add("niclab-gone");
-    say("The kernel is gone: run the cell again");
+    say("The kernel is gone. Run the cell again.");
   }
 
   function send(message) {
@@ -173,6 +182,10 @@ function render({ model, el }) {
   el.addEventListener("focusout", ({ target }) => (target.editing = false));
   el.addEventListener("keydown", (event) => {
     const { target, key } = event;
+    if (isForJupyter(event)) return;
+    // A letter is not a command of the notebook's: in command mode, "dd" would delete the cell.
+    event.stopPropagation();
+    if (key === "Escape") return el.closest(".jp-Cell")?.focus({ preventScroll: true });
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (target.localName === "input") {
       if (key !== "Enter") return;
@@ -185,7 +198,6 @@ function render({ model, el }) {
       ask(action, event.repeat ? key : null);
     }
     event.preventDefault();
-    event.stopPropagation();
   });
 
   const wake = () => {

@@ -4,6 +4,7 @@
   const PLUGINS = [
     "home",
     "workbench",
+    "pictures",
   ];
 
   const folder = new URL("plugins/", document.currentScript.src);
