@@ -7,10 +7,11 @@ import threading
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from seeded_driver import Driver
-from widget_user import FRAME, MARKUP, Page, click, do, elements, static
+from widget_user import FRAME, MARKUP, Page, click, do, elements, refusal, static
 
 import niclab
 from niclab import formatters
+from niclab.progress import progress_bar
 from niclab.widgets import Diagnosis, Pci, Registers, Rings, Stepper, TraceView, Traffic, explore
 from niclab.widgets.subject import Subject
 from pydriver.deadline import wait_until
@@ -124,13 +125,64 @@ def test_a_write_1_to_clear_bit_is_written_alone(lab):
 
 @pytest.mark.parametrize(
     ("typed", "complaint"),
-    [("0x100", "does not fit"), ("-1", "does not fit"), ("", "not a number"), (MARKUP, "not a number")],
+    [
+        ("0x100", "does not fit"),
+        ("-1", "does not fit"),
+        ("1 << 99999999999", "does not fit"),
+        ("DRIVER=2", "does not fit DRIVER"),
+        ("", "not a number"),
+        ("1.5", "not a number"),
+        ("DRIVER |", "such as ACKNOWLEDGE | DRIVER"),
+        ("(" * 300 + "1", "not a number"),
+        (MARKUP, "not a number"),
+        ("drivr", "Did you mean DRIVER?"),
+        ("ACKNOWLEDGE | Status.DRIVR_OK", "Did you mean DRIVER_OK?"),
+        ("Feature.DRIVER", "Did you mean Status.DRIVER?"),
+        ("print(1)", "has no field 'print'"),
+    ],
 )
 def test_a_bad_value_is_refused_in_words(lab, typed, complaint):
     widget = Registers(nic := lab.open("a0"))
-    assert complaint in do(widget, "write", "device_status", typed)
+    do(widget, "write", "common.device_status", typed)
+    assert complaint in refusal(widget)
     assert complaint in do(widget, "tick") and complaint not in do(widget, "search", "")
     assert nic.regs.device_status == 0x0F
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("device_status", "Status.DRIVER", 2),
+        ("device_status", " DRIVER | ACKNOWLEDGE ", 3),
+        ("device_status", "virtio.Status.DRIVER|status.acknowledge", 3),
+        ("device_status", "0x03 & ~DRIVER", 1),
+        ("device_status", "DRIVER=1 | ACKNOWLEDGE=0", 2),
+        ("queue_select", "002", 2),
+        ("queue_select", "(1 << 2) - 0b11", 1),
+        ("queue_desc", "0x0010_0000", 0x10_0000),
+        ("pci.command", "pci.Command.MEMORY_SPACE | BUS_MASTER", 6),
+    ],
+)
+def test_a_value_is_typed_as_in_python_or_as_it_is_printed(lab, name, typed, value):
+    device = lab.device("a0")
+    do(Registers(device), "write", name, typed)
+    assert (device.header["command"] if name == "pci.command" else device.regs[name]).peek() == value
+
+
+def test_a_features_name_is_written_into_its_own_half(lab):
+    device = lab.device("a0")
+    widget = Registers(device, "driver_feature")
+    for half, typed, value in [
+        (1, "Feature.VERSION_1", 1),
+        (0, "MAC | Feature.EVENT_IDX", 0x2000_0020),
+        (1, "(Feature.VERSION_1 | Feature.ACCESS_PLATFORM) >> 32", 3),
+    ]:
+        device.regs.driver_feature_select = half
+        do(widget, "write", "common.driver_feature", typed)
+        assert device.regs.driver_feature == value
+    do(widget, "write", "common.driver_feature", "VERSION_1 | MAC")
+    assert "MAC is bit 5. Write 0 to driver_feature_select" in refusal(widget)
+    assert device.regs.driver_feature == 3
 
 
 def test_search_looks_in_fields_and_meanings(lab):
@@ -213,6 +265,16 @@ def test_a_frame_is_followed_from_the_used_ring_to_its_bytes(any_lab):
     assert "used.idx = 2, last_used = 2" in str(widget)
 
 
+@pytest.mark.parametrize("typed", ["99", "16", "-1", "three", "1.0"])
+def test_a_slot_that_the_ring_lacks_is_refused(lab, typed):
+    widget = explore(nic := lab.open("a0", ring_size=16), "Rings")
+    do(widget, "look")
+    assert "Descriptor 15" in do(widget, "go", "015")
+    assert "Descriptor 15" in do(widget, "go", typed) and "from 0 to 15" in refusal(widget)
+    assert "Descriptor 7" in click(widget, "Later slots")
+    assert "There is no slot 99" in str(Rings(nic, "tx", 99))
+
+
 def test_rings_of_a_students_own_driver_and_of_a_watched_one(any_lab):
     driver = Driver(any_lab)
     driver.run()
@@ -292,6 +354,29 @@ def test_a_diagnosis_points_at_the_slot(lab):
     assert "queue tx, slot 5, descriptor 4" in str(widget)
     assert "Descriptor 4 points at" in click(widget, "Go there")
     nic.tx.in_flight.clear()
+
+
+def test_a_note_is_not_drawn_as_a_mistake(lab):
+    widget = Diagnosis(Driver(lab, "no rx buffers").run())
+    assert "Nothing wrong was found" in do(widget, "look") and "no receive buffer yet" in str(widget)
+    classes = [attributes.get("class", "") for _, attributes, _ in elements(widget)]
+    assert [each for each in classes if "finding" in each.split()] == ["finding neutral"]
+
+
+def test_a_progress_bar_in_a_notebook_is_plain_html_that_says_how_it_ended(monkeypatch):
+    shown = []
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    shell = InteractiveShell.instance()
+    monkeypatch.setattr(shell.display_pub, "publish", lambda data, **_: shown.append(data))
+    try:
+        with pytest.raises(KeyboardInterrupt), progress_bar() as show:
+            show(0.25, MARKUP)
+            raise KeyboardInterrupt
+    finally:
+        InteractiveShell.clear_instance()
+    assert [list(each) for each in shown] == [["text/html"]] * 3
+    running, stopped = (Page(each["text/html"]) for each in shown[1:])
+    assert MARKUP in running.text and running.tags == {"progress"} and "Stopped at 25%" in stopped.text
 
 
 # Plain objects

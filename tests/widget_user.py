@@ -27,6 +27,16 @@ def click(widget, label):
     return do(widget, *json.loads(action))
 
 
+def refusal(widget):
+    """What stands beside a field."""
+    [words] = [
+        children[1][2][0]
+        for _, attributes, children in elements(widget)
+        if "entry" in attributes.get("class", "").split() and len(children) == 2
+    ]
+    return words
+
+
 def elements(widget):
     return [part for part in _walk(json.loads(widget._picture)) if not isinstance(part, str)]
 

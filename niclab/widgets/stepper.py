@@ -137,7 +137,7 @@ class Stepper(TapeWidget):
             h(
                 "div.row",
                 steps.kind_tag(step),
-                h("span.big", steps.access(step)),
+                h("span.big", steps.access(step), title=step.value if step.register else None),
                 None if before is None else h("span.tag.changed", f"Δ the card wrote this; it was {was}"),
                 h("span.dim.push.position", f"{step.port} step {at + 1:,} of {len(self.trace):,}".strip()),
             ),

@@ -12,7 +12,7 @@ from niclab.widgets.tape import TapeWidget, as_trace
 from niclab.widgets.tree import Child, Node, h
 from pydriver.trace import Step, Trace
 
-PAGE = 9
+PAGE = 8
 BINS = 160
 BIN_WIDTH, LANE_HEIGHT, MARGIN = 5, 14, 70
 VERDICTS = {

@@ -4,8 +4,9 @@ import os
 from urllib.parse import urlsplit
 
 import pytest
-from notebook_browser import chromium, jupyter, notebook
+from notebook_browser import call, chromium, jupyter, notebook
 from playwright.sync_api import expect
+from widget_scenes import enter, misfits, on_a_laptop, scenes
 from widget_user import FRAME, MARKUP
 
 import niclab
@@ -25,6 +26,7 @@ a, b, frame = lab.open("a0", ring_size=16), lab.open("a1", ring_size=16), {FRAME
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     with jupyter(tmp_path_factory.mktemp("jupyter"), LAB) as server, notebook(server) as book:
+        on_a_laptop(book)
         yield book
 
 
@@ -145,6 +147,55 @@ def test_a_graph_is_stepped_started_and_stopped_by_its_buttons(book):
     assert book.value("(graph.running, graph['sink'].packets > 2)") == "(False, True)"
 
 
+def test_every_widget_and_tab_fits_a_laptops_screen(book):
+    assert {name: found for name, widget in scenes(book) if (found := misfits(widget))} == {}
+
+
+def save(book):
+    """Press Ctrl+S where the focus is, and return what the file then holds."""
+    with book.page.expect_response(
+        lambda reply: reply.request.method == "PUT" and f"contents/{book.name}" in reply.url
+    ):
+        book.page.keyboard.press("ControlOrMeta+s")
+    return book.server.api(f"contents/{book.name}")["content"]
+
+
+def test_jupyters_shortcuts_work_in_a_widget_and_its_letters_do_not(book):
+    widget, keys = book.show('Registers(lab.device("b0"))'), book.page.keyboard
+    field, bit = widget.get_by_label("Write device_status"), widget.get_by_role("button", name="bit 0,")
+    cells = book.page.locator(".jp-Notebook .jp-CodeCell")
+    for control in (bit, field):
+        edit = f"# {os.urandom(4).hex()}"
+        book.cell(2).locator(".cm-content").fill(edit)
+        control.click()
+        keys.type("abddxm")
+        assert save(book)["cells"][2]["source"] == edit
+        expect(cells).to_have_count(3)
+    field.click()
+    keys.press("ControlOrMeta+a")
+    keys.type("DRIVER")
+    expect(field).to_have_value("DRIVER")
+    keys.press("ControlOrMeta+z")
+    expect(field).not_to_have_value("DRIVER")
+    keys.press("ControlOrMeta+Shift+c")
+    expect(book.page.locator(".jp-ModalCommandPalette")).to_be_visible()
+    keys.press("Escape")
+
+    field.click()
+    keys.press("Escape")
+    keys.press("b")
+    expect(cells).to_have_count(4)
+    keys.type("dd")
+    expect(cells).to_have_count(3)
+
+    for control, chord in [(bit, "Shift+Enter"), (field, "Shift+Enter"), (field, "Control+Enter")]:
+        book.show('Registers(lab.device("b0"))')
+        control.click()
+        book._runs += 1
+        keys.press(chord)
+        book.finish(0)
+
+
 def test_a_labs_task_opens_as_a_page_and_not_as_its_source(shared):
     server = shared.server
     with shared.page.context.browser.new_page() as page:
@@ -172,3 +223,60 @@ def test_traffic_leaves_nothing_after_a_rerun_a_cleared_output_or_a_restart(book
     nothing_is_held()
     expect(widget).to_contain_text("The kernel is gone")
     book.wait_for_kernel()
+
+
+def test_a_saved_notebook_reopens_with_its_last_pictures(book):
+    page, server = book.page, book.server
+
+    def is_static(page):
+        first, second = (page.locator(".jp-Notebook .jp-Cell").nth(n) for n in (0, 1))
+        picture = first.locator("section.niclab")
+        expect(picture.get_by_text("Static picture")).to_be_visible()
+        expect(picture.get_by_role("img", name="Used ring")).to_contain_text("used.idx 1")
+        expect(picture.locator(".hex")).to_contain_text("<img src=x>$x$")
+        expect(picture).to_have_css("border-radius", "8px")
+        assert not picture.locator("button, input, img").count() and not misfits(picture)
+        second.scroll_into_view_if_needed()
+        expect(second.locator("progress")).to_have_attribute("value", "100")
+        expect(page.get_by_text("Error displaying widget").locator("visible=true")).to_have_count(0)
+        return picture
+
+    widget = book.show("niclab.explore(b)")
+    book.run(
+        "from niclab.progress import progress_bar\n"
+        "with progress_bar() as show: show(0.5, 'half')\n"
+        "a.send([frame[:20] + b'<img src=x>$x$' + bytes(30)]); b.wait(60);"
+    )
+    widget.get_by_role("tab", name="Rings").click()
+    widget.get_by_role("button", name="rx", exact=True).click()
+    expect(widget).to_contain_text("rx queue")
+    enter(widget, "Go to slot", "0")
+    expect(widget).to_contain_text("Descriptor 0")
+    copy = save(book)
+    expect(page.locator(".lm-TabBar-tab.jp-mod-dirty")).to_have_count(0)
+
+    page.reload()  # the kernel is still there, so the widget is live again
+    widget.get_by_role("button", name="tx", exact=True).click()
+    expect(widget).to_contain_text("tx queue")
+    book.kernel("restart")
+    page.reload()
+    picture = is_static(page)
+    book.theme("dark")
+    expect(picture).to_have_css("background-color", "rgb(23, 27, 34)")
+    book.theme("light")
+
+    # Somebody else's copy, which is not trusted, has been tampered with, and names a kernel that is not here.
+    copy["metadata"]["kernelspec"]["name"] = "absent"
+    for cell in copy["cells"]:
+        cell["metadata"].pop("trusted", None)
+    data = copy["cells"][0]["outputs"][0]["data"]
+    data["text/html"] = data["text/html"].replace(
+        "<header", f'{MARKUP}<script>window.hacked=1</script><header onmouseover="window.hacked=1"'
+    )
+    call(server, "PUT", "contents/copy.ipynb", {"type": "notebook", "content": copy})
+    assert not server.api("contents/copy.ipynb")["content"]["cells"][0]["metadata"]["trusted"]
+    page.goto(f"{server.origin}/lab/tree/copy.ipynb?reset")
+    page.locator(".jp-Dialog").get_by_role("button", name="No Kernel").click()
+    is_static(page).locator("header").hover()
+    assert page.evaluate("window.hacked") is None
+    on_a_laptop(book)

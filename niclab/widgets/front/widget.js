@@ -4,7 +4,7 @@
 const SVG = "http://www.w3.org/2000/svg";
 const PATIENCE = 1000; // ms without an answer before the widget says that it is waiting
 const GIVE_UP = 10000; // ms after which an answer counts as lost, as it is when the connection drops
-const EDITING = /^([acvxyz]|Arrow.*|Home|End|Backspace|Delete)$/i;
+const EDITING = /^([acvxyz]|Arrow.*|Home|End|Backspace|Delete|Control|Meta|Shift)$/i;
 
 // Make the children of `parent` match `wanted`. Elements are reused, so focus and scrolling survive.
 function patch(parent, wanted) {
