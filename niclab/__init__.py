@@ -1,10 +1,12 @@
 """niclab: a lab kit that teaches how a network card is driven. docs/api.md describes what is public."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 from niclab import formatters
 from niclab.lab import Lab, connect
+from niclab.notebook.background import background, stop_background
 from niclab.notebook.order import require
 
 if TYPE_CHECKING:
@@ -13,7 +15,17 @@ if TYPE_CHECKING:
     from niclab.grading.grader import grade
     from niclab.widgets import explore
 
-__all__ = ["Lab", "connect", "explore", "grade", "load_answer", "require", "widgets"]
+__all__ = [
+    "Lab",
+    "background",
+    "connect",
+    "explore",
+    "grade",
+    "load_answer",
+    "require",
+    "stop_background",
+    "widgets",
+]
 
 # These load on first use: the widgets need the notebook stack, and a command needs neither.
 _LAZY = {
@@ -23,7 +35,11 @@ _LAZY = {
     "load_answer": "grading.answers",
 }
 
-formatters.register()
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    from niclab.notebook import kernel as _kernel
+
+    formatters.register(_shell)
+    _kernel.install(_shell)
 
 
 def load_ipython_extension(shell: object) -> None:

@@ -1,14 +1,18 @@
 """Cython's `%%cython` magic, made to find the kit's `.pxd` files."""
 
 import hashlib
+import io
 import sys
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from Cython.Build.IpythonMagic import CythonMagics
+from IPython.core.magic_arguments import parse_argstring
 
 import pydriver
+from niclab.notebook import stoppable
 from pydriver import SetupError
 
 __all__ = ["compile_cell"]
@@ -20,6 +24,15 @@ def register(shell: Any) -> None:
     magics = CythonMagics(shell)  # type: ignore[no-untyped-call]
 
     def cython(line: str, cell: str) -> object:
+        checked = stoppable.with_checks(cell)
+        annotated = parse_argstring(magics.cython, line).annotate  # type: ignore[no-untyped-call]
+        if checked != cell and not annotated:
+            # If it fails, the messages should quote the lines as they were written.
+            with suppress(SetupError):
+                with redirect_stderr(io.StringIO()) as warnings:
+                    shown = _run(magics, line, checked)
+                sys.stderr.write(warnings.getvalue().replace(stoppable.CHECK, ""))
+                return shown
         return _run(magics, line, cell)
 
     cython.__doc__ = magics.cython.__doc__

@@ -1,6 +1,6 @@
 """Giving the driver's objects an HTML form in Jupyter, from outside, since `pydriver` knows nothing of it."""
 
-import sys
+from typing import Any
 
 # By module and name, so that nothing is imported before one of them is shown.
 SHOWN = [
@@ -17,12 +17,9 @@ SHOWN = [
 ]
 
 
-def register() -> None:
-    """Does nothing outside IPython."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is not None:
-        for name in SHOWN:
-            shell.display_formatter.formatters["text/html"].for_type(name, _html)
+def register(shell: Any) -> None:
+    for name in SHOWN:
+        shell.display_formatter.formatters["text/html"].for_type(name, _html)
 
 
 def _html(thing: object) -> str | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from niclab import config
 from niclab.labd import launch
 from niclab.labd.spec import MODEL, LabSpec
+from niclab.notebook.takeover import this_process
 from pydriver import virtio
 from pydriver.errors import SetupError
 from pydriver.platform import Platform, Port, parse_ports
@@ -64,17 +65,9 @@ def watcher_for(platform: Platform, name: str) -> Platform:
     return platform
 
 
-def _this_process() -> str:
-    if notebook := os.environ.get("JPY_SESSION_NAME"):
-        return f"the notebook {Path(notebook).name}"
-    program = Path(sys.argv[0])
-    name = program.parent.name if program.name == "__main__.py" else program.name
-    return " ".join([name if name not in ("", "-", "-c") else "python", *sys.argv[1:]])[:80]
-
-
 def connect_embedded(spec: LabSpec, name: str) -> EmbeddedPlatform:
     path = launch.socket_path(spec, name)
-    return EmbeddedPlatform(launch.attach(spec, path), _this_process(), path)
+    return EmbeddedPlatform(launch.attach(spec, path), this_process(), path)
 
 
 def choose(nic: str | None, platform: str | None, iommu: bool, interrupts: bool, private: bool) -> Platform:

@@ -39,6 +39,7 @@ class Device(ABC):
         self.after_reset: list[Callable[[], None]] = []  # run on closing, once the card can do no more DMA
         self._mapped: dict[int, Region] = {}
         self._regs: dict[tuple[Placement, ...], Registers] = {}
+        self.closing_because = f"{name} is closed; open it again"  # what a use after closing will say
         self._closed_because: str | None = None
         self.header = Registers(self, HEADER)
         self.id = (config.peek(0, 2), config.peek(2, 2))  # vendor, device
@@ -150,7 +151,7 @@ class Device(ABC):
         """Reset the card and give the port back."""
         if self.closed:
             return
-        reason = reason or f"{self.name} is closed; open it again"
+        reason = self.closing_because = reason or self.closing_because
         try:
             self._release()
         finally:

@@ -44,6 +44,11 @@ class DmaAllocator:
         self._lent[block] = span
         return block
 
+    @property
+    def blocks(self) -> list[Memory]:
+        """All that is allocated and not yet freed."""
+        return list(self._lent)
+
     def free(self, block: Memory) -> None:
         """Take a block back. Reset every card that was told its address first."""
         if block not in self._lent:

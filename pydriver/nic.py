@@ -180,9 +180,13 @@ class Nic(Extras, ABC):
 
     def _stalled(self, state: str, timeout: float) -> DeviceTimeoutError:
         self.device.check_alive()
+        platform = self.device.platform
+        peer = platform.port(self.name).peer
+        holder = platform.holder(peer) if peer in platform.ports else None
+        elsewhere = f". {peer} is open in {holder}" if holder and holder.pid != os.getpid() else ""
         return DeviceTimeoutError(
             f"{self.name} {state} after waiting {timeout:g} s. A far end that is open but does not "
-            "receive holds the sender back: receive there, or close it"
+            f"receive holds the sender back: receive there, or close it{elsewhere}"
         )
 
     def receive(self, timeout: float = 1.0, count: int | None = None) -> list[bytes]:
@@ -193,12 +197,16 @@ class Nic(Extras, ABC):
         deadline = time.monotonic() + timeout
         limit = RECEIVE_LIMIT if count is None else count
         frames: list[bytes] = []
-        while len(frames) < limit:
+
+        def take_more() -> int:
             packets = self.rx_batch(min(BATCH, limit - len(frames)))
             for packet in packets:
                 frames.append(packet.data)
                 packet.free()
-            if not packets and ((frames and count is None) or not self.wait(deadline - time.monotonic())):
+            return len(packets)
+
+        while len(frames) < limit:
+            if not take_more() and ((frames and count is None) or not self.wait(deadline - time.monotonic())):
                 break
         return frames
 
@@ -245,6 +253,7 @@ class Nic(Extras, ABC):
 
     def close(self, reason: str = "") -> None:
         """Let queued frames leave, reset the card, and take its buffers back."""
+        self.device.closing_because = reason or self.device.closing_because
         try:
             while self.before_close:
                 self.before_close.pop()()

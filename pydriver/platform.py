@@ -8,13 +8,15 @@ from __future__ import annotations
 import os
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Self
 
 from pydriver.device import Device
 from pydriver.dma import DmaAllocator
-from pydriver.errors import ClosedError, FormatError, PortBusyError, PortError
+from pydriver.errors import ClosedError, FormatError, OutOfMemoryError, PortBusyError, PortError
 from pydriver.pool import Pool
 from pydriver.primitives import Memory
 
@@ -40,9 +42,14 @@ class Holder:
 
     def busy(self, port: str) -> PortBusyError:
         return PortBusyError(
-            f"{port} is held by {self}: close the port there, or end that process "
-            "(for a notebook: Kernel > Shut Down Kernel)"
+            f"{port} is held by {self}. Wait until that has finished, or end it. Then try again."
         )
+
+
+def notebook_name(path: str) -> str:
+    """A holder's description, with enough of the path to tell one lab's workbench from another's."""
+    parts = Path(path).parts
+    return "the notebook " + "/".join(parts[-3:] if parts[-3:-2] == ("labs",) else parts[-2:]).lstrip("/")
 
 
 def parse_ports(text: str, source: str) -> dict[str, Port]:
@@ -80,9 +87,11 @@ class Platform(ABC):
 
     def __init__(self, ports: dict[str, Port]) -> None:
         self.ports = ports
-        self.dma = DmaAllocator(self._new_huge_page)
+        self.dma = DmaAllocator(self._find_huge_page)
         self.pool = Pool(self.dma)
         self.closed = False
+        self.closed_because = "this connection to the lab is closed; connect again"
+        self.free_memory: Callable[[], bool] = lambda: False  # gets others to give DMA memory back, if it can
         self._devices: list[Device] = []
         connections.add(self)
 
@@ -107,19 +116,28 @@ class Platform(ABC):
 
     def port(self, name: str) -> Port:
         if self.closed:
-            raise ClosedError("this connection to the lab is closed; connect again")
+            raise ClosedError(self.closed_because)
         if name not in self.ports:
             raise PortError(f"there is no lab port {name!r}; the ports are {', '.join(self.ports) or 'none'}")
         return self.ports[name]
+
+    def _find_huge_page(self) -> Memory:
+        while True:
+            try:
+                return self._new_huge_page()
+            except OutOfMemoryError:
+                if not self.free_memory():
+                    raise
 
     def memory_at(self, device: Device, address: int, size: int) -> Memory | None:
         """What `device` would reach at a device address, if that is its owner's DMA memory. For watchers."""
         return self.dma.find(address, size)
 
-    def close(self, reason: str = "the connection to the lab is closed; connect again") -> None:
+    def close(self, reason: str = "") -> None:
         if self.closed:
             return
         self.closed = True
+        self.closed_because = reason = reason or self.closed_because
         try:
             with ExitStack() as closing:  # every card gets its reset, even if one of them fails
                 for device in self._devices:

@@ -5,6 +5,7 @@ import threading
 import pytest
 from widget_user import click
 
+import niclab
 from niclab import traffic
 from niclab.graph import App, Generator, Graph, Sink
 from niclab.widgets import GraphView, Traffic
@@ -39,3 +40,14 @@ def test_a_graph_whose_app_fails(lab):
     graph = Graph(lab).add(source=Generator(), faulty=Faulty(), sink=Sink())
     click(GraphView(graph.link("source -> faulty -> sink.all")), "▶ Start")
     wait_until(lambda: graph.error and not graph.running, "the run to fail", timeout=60)
+
+
+def test_all_of_it_is_listed_and_stopped(lab):
+    graph = Graph(lab).add(source=Generator(), sink=Sink()).link("source -> sink.all").start()
+    widget = Traffic(lab)
+    assert list(map(str, niclab.background())) == ["App graph", "Traffic on a0, a1, b0, b1"]
+    niclab.stop_background()
+    assert not (niclab.background() or graph.running or any(app.running for app in widget.apps))
+    assert not lab.platform.devices
+    with traffic.Tester(lab) as tester:
+        assert tester.start(traffic.Flow(), count=10).wait(60) and not niclab.background()

@@ -9,7 +9,7 @@ from widget_user import FRAME, click, do
 import niclab
 from niclab import cdriver
 from niclab.apps import Rate, Receiver, Sender, numbered_frames
-from niclab.widgets import Traffic
+from niclab.widgets import Traffic, pace
 from pydriver import PortBusyError
 from pydriver.deadline import wait_until
 
@@ -97,3 +97,15 @@ def test_a_c_generator_is_shown_and_steered(lab):
         assert generator.rate == Rate(2000) and "running" in do(traffic, "tick")
         wait_until(lambda: generator.taken, "traffic", timeout=60)
         assert "closed" in click(traffic, "■ Stop") and lab.holder("a0") is None
+
+
+def test_it_says_when_less_is_sent_than_was_asked_for(lab, monkeypatch):
+    monkeypatch.setattr(pace, "WINDOW", 0.3)
+    with Traffic(lab, rate="50Mpps") as traffic:
+        wait_until(
+            lambda: "Falling behind: you asked for 50.0" in do(traffic, "tick"), "the sign", timeout=60
+        )
+        do(traffic, "rate", "1pps")
+        sent = traffic.apps[0].source.taken
+        wait_until(lambda: traffic.apps[0].source.taken > sent + 1, "a second's traffic", timeout=60)
+        assert "Falling behind" not in do(traffic, "tick")

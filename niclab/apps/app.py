@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Self
 
+from niclab.apps import hangs
+from niclab.notebook import background
 from pydriver import DriverError, Idler, Nic, Packet
 from pydriver.nic import BATCH
 
@@ -41,6 +43,7 @@ class App(ABC):
         self._progress: dict[str, tuple[int, float]] = {}
         self._stop_requested = False
         self._thread: threading.Thread | None = None
+        self._ticked_at = math.inf
 
     # What an app provides
 
@@ -116,7 +119,7 @@ class App(ABC):
         end = now + duration
         while now < end and (self.stopping or not self._stop_requested):
             if now >= next_tick:
-                next_tick = now + TICK
+                self._ticked_at, next_tick = now, now + TICK
                 self._look_at_cards()
                 if on_tick:
                     on_tick()
@@ -160,17 +163,51 @@ class App(ABC):
                 self.run(duration)
             except Exception as error:  # Printed here, it would land in whichever notebook cell ran last.
                 self.error = error
+            except hangs.Abandoned as abandoned:
+                self.error = hangs.explain(self._culprit(), abandoned)
+            finally:
+                background.remove(self)
 
         self._thread = threading.Thread(target=run, name=type(self).__name__, daemon=True)
+        ports = [nic.name for nic in self.nics]
+        background.add(self, background.Running(self._title(), ports, self._halt))
         self._thread.start()
         for nic in self.nics:  # Running a cell again closes its old ports, and that walks their rings.
             nic.before_close.append(self._halt)
         return self
 
+    def _title(self) -> str:
+        return type(self).__name__
+
+    def _culprit(self) -> str:
+        """Words for the code that `step` is running."""
+        return f"the {self._title()}"
+
+    def _in_users_code(self, thread: threading.Thread) -> bool:
+        return hangs.runs_users_code(thread)
+
+    @property
+    def stuck(self) -> str:
+        """A message if the background thread has been in the user's own code for too long, or else ""."""
+        thread = self._thread
+        late = time.monotonic() - self._ticked_at > hangs.PATIENCE
+        if (
+            late
+            and thread
+            and thread.is_alive()
+            and not hangs.is_debugged(thread)
+            and self._in_users_code(thread)
+        ):
+            return f"{self._culprit()} has not returned for some seconds. Does it have an endless loop?"
+        return ""
+
     def _halt(self) -> None:
         self._stop_requested = True
-        if self._thread and self._thread is not threading.current_thread():
-            self._thread.join()
+        thread = self._thread
+        while thread and thread.is_alive() and thread is not threading.current_thread():
+            thread.join(TICK)
+            if self.stuck:
+                hangs.abandon(thread, self._culprit())
 
     @property
     def running(self) -> bool:
@@ -186,7 +223,7 @@ class App(ABC):
 
     def stop(self) -> None:
         """End the run, which takes under a second. The ports stay open."""
-        self._stop_requested = True
+        self._halt()
         self.wait()
 
     def __enter__(self) -> Self:

@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 PAGES = (  # modules here, each with `HANDLERS`: a list of (path under /niclab/, handler)
+    "background",
     "home",
     "workbench",
 )
@@ -14,6 +15,7 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(server: Any) -> None:
+    importlib.import_module(f"{__name__}.background").start(server)
     for page in PAGES:
         handlers = importlib.import_module(f"{__name__}.{page}").HANDLERS
         server.web_app.add_handlers(

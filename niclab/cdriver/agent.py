@@ -15,6 +15,7 @@ class Agent:
     def __init__(self, command: list[str], environment: dict[str, str], port: str) -> None:
         self.port = port
         self.closed = False
+        self._closed_because = f"{port} is closed; open it again"
         self.stats: dict[int, Stats] = defaultdict(Stats)  # by queue
         self.frames: dict[int, list[bytes]] = defaultdict(list)  # by queue, until someone takes them
         self.values: list[float] = []  # of the latest answer that had some
@@ -38,7 +39,7 @@ class Agent:
 
     def call(self, queue: int, command: str, number: float, data: str) -> int:
         if self.closed:
-            raise ClosedError(f"{self.port} is closed; open it again")
+            raise ClosedError(self._closed_because)
         assert self._process.stdin
         self._unanswered += 1
         with suppress(BrokenPipeError):  # then there is no answer, and that says why
@@ -73,10 +74,10 @@ class Agent:
         self._said.seek(0)
         return process.crashed("agent", status, self._said.read())
 
-    def close(self) -> None:
+    def close(self, reason: str = "") -> None:
         if self.closed:
             return
-        self.closed = True
+        self.closed, self._closed_because = True, reason or self._closed_because
         assert self._process.stdin
         with self._said, self._process:
             with suppress(BrokenPipeError):

@@ -28,7 +28,7 @@ from niclab.cdriver import process
 from niclab.cdriver.building import build
 from niclab.lab import Lab
 from niclab.units import MIN_SIZE
-from pydriver import Nic
+from pydriver import ClosedError, Nic
 from pydriver.nic import BATCH, Mode, Stats
 
 SETTINGS = struct.Struct("=5d")  # batch, rate, whether that is in bits, allowed, duration
@@ -88,11 +88,14 @@ class RemoteApp(App):
         self._inbox = b""
         self._report: dict[str, Any] = {}
         self._ended = self._closed = False
+        self.closed_because = ""
 
         folder = build("sanitize" if sanitize else "debug" if trace else "release", program)
         command = [str(folder / program), *(port.name for port in self._ports), *options]
         command += [] if count is None else [f"--count={count}"]
         command += [f"--trace={os.fspath(trace)}"] if trace else []
+        for port in self._ports:
+            lab.make_free(port.name)
         self._said = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         self._socket, theirs = socket.socketpair()
         with theirs:
@@ -112,6 +115,8 @@ class RemoteApp(App):
         finally:
             if not self._report or self._report["error"] or self._ended:
                 self.close()
+        for port in self._ports:
+            lab.lend(port.name, _Lease(self))
 
     def _listen(self, timeout: float) -> None:
         """Take in the latest report, waiting that long for one."""
@@ -161,6 +166,8 @@ class RemoteApp(App):
         }
 
     def run(self, duration: float | None = None, on_tick: Callable[[], None] | None = None) -> None:
+        if self.closed_because:
+            raise ClosedError(self.closed_because)
         self._duration = math.inf if duration is None else duration  # the app keeps the time itself
         try:
             super().run(None, on_tick)
@@ -203,6 +210,23 @@ class RemoteApp(App):
 
     def _finish(self) -> None:
         """Runs once the process has ended."""
+
+
+@dataclass
+class _Lease:
+    """How a lab ends the app that has its port."""
+
+    app: RemoteApp
+
+    @property
+    def closed(self) -> bool:
+        return self.app._closed
+
+    def close(self, reason: str = "") -> None:
+        if not self.closed:
+            self.app._halt()
+            self.app.closed_because = reason
+            self.app.close()
 
 
 class Generator(RemoteApp):

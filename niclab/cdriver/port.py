@@ -35,7 +35,9 @@ def open_port(
         raise ValueError(f"a port has 1 or more queues, not {queues}")
     program = build("sanitize" if sanitize else "release", "agent") / "agent"
     command = [str(program), name, str(ring_size or 0), str(get_args(Mode).index(mode)), str(queues)]
+    lab.make_free(name)
     agent = Agent(command, process.environment(lab), name)
+    lab.lend(name, agent)
     pairs = tuple(Port(agent, index, mode) for index in range(queues))
     for each in pairs:
         each.queues = pairs

@@ -31,9 +31,9 @@ _ERRORS: dict[int, type[Exception]] = {
 
 def environment(lab: Lab) -> dict[str, str]:
     """This process's environment, with what makes `niclab_connect(NULL)` reach the same ports as `lab`."""
-    if lab.closed:
-        raise ClosedError("this connection to the lab is closed; connect again")
     platform = lab.platform
+    if platform.closed:
+        raise ClosedError(platform.closed_because)
     return os.environ | {
         "NICLAB_PLATFORM": platform.name,
         "NICLAB_SOCKET": str(platform.socket_path) if isinstance(platform, EmbeddedPlatform) else "",
@@ -55,6 +55,8 @@ def with_library(variables: dict[str, str], variant: Variant) -> dict[str, str]:
 
 def become(lab: Lab, command: Sequence[str], variables: dict[str, str]) -> NoReturn:
     """Replace this process with a program, so that its signals and exit status are simply its own."""
+    for name in lab.ports.keys() & command:  # which other ports it will open, only the program knows
+        lab.make_free(name)
     with socket.socket(socket.AF_UNIX) as keeper:
         if isinstance(lab.platform, EmbeddedPlatform):
             # A lab ends with its last connection. The program inherits this one, and never has to use it.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -10,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from niclab import apps as loops
+from niclab.apps import hangs
 from niclab.apps.app import MAX_BATCH
 from niclab.graph import wiring
 from niclab.graph.engine import App, Engine
@@ -17,7 +20,9 @@ from niclab.graph.errors import AppError, GraphError
 from niclab.graph.link import LINK_SIZE, Link
 from niclab.graph.native import Nic
 from niclab.lab import Lab
+from niclab.notebook import activity, frames
 from niclab.units import as_seconds
+from pydriver import ClosedError
 from pydriver.nic import BATCH, Mode
 
 BREATHS_A_STEP = 16  # between two looks at whether to stop
@@ -41,7 +46,10 @@ class Graph:
         self._resources = ExitStack()
         self._run: Run | None = None
         self._earlier_breaths = 0
+        self.closed_because = ""  # if it was not the program that closed it
+        self._pool = lab.pool
         lab.before_close.append(self.close)
+        activity.on_rerun(self._outdate)
 
     # Building
 
@@ -131,6 +139,8 @@ class Graph:
         self._end()
 
     def _check_idle(self) -> None:
+        if self.closed_because:
+            raise ClosedError(self.closed_because)
         if self.closed:
             raise GraphError("this graph or its lab is closed. Make a new one.")
         if self.running:
@@ -211,6 +221,12 @@ class Graph:
         self.new_run(until).start(seconds)
         return self
 
+    def start_breath(self) -> None:
+        """Like `breathe()`, in a background thread."""
+        self._check_idle()
+        self._run = Breath(self, self._begin(), None)
+        self._run.start()
+
     def new_run(self, until: Callable[[], object] | None = None) -> Run:
         """For a caller that drives the run itself, as the command line does."""
         self._check_idle()
@@ -225,6 +241,11 @@ class Graph:
     def error(self) -> Exception | None:
         """What ended the latest run in the background."""
         return self._run.error if self._run else None
+
+    @property
+    def standstill(self) -> str:
+        """Why the running graph does not move, if an app of your own is the cause. Otherwise ""."""
+        return (self._run.stuck or self._run.jam) if self._run and self.running else ""
 
     def wait(self, timeout: float | None = None) -> bool:
         """Return whether the background run has ended. Raises the error that ended it."""
@@ -243,15 +264,22 @@ class Graph:
             return
         if self._run:
             self._run.halt()
-        self.closed = True
+        self.closed, self.closed_because = True, self.lab.released_because
         if self.close in self.lab.before_close:
             self.lab.before_close.remove(self.close)
-        self.lab.pool.unreserve(LINK_SIZE * len(self._links))
+        self._pool.unreserve(LINK_SIZE * len(self._links))
         with ExitStack() as afterwards:
             while self._own_ports:
                 afterwards.callback(self._own_ports.pop().nic.close)
             afterwards.callback(self._empty_links, "left over")
             self._end()
+
+    def _outdate(self) -> None:
+        if not self.closed:
+            self.close()
+            self.closed_because = (
+                "this graph is from an earlier run of its cell. Use the one from its latest run."
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -288,10 +316,21 @@ class Graph:
             self._empty_links("lost when an app failed")
             self._end(error)
             raise error from cause
+        except hangs.Abandoned:
+            self._empty_links("lost when an app failed")
+            raise
 
     def _empty_links(self, reason: str) -> None:
         for link in self._links.values():
             link.drop(reason=reason)
+
+
+def _is_kits(app: App) -> bool:
+    return frames.is_kit_module(type(app).__module__)
+
+
+def _describe(name: str, app: App) -> str:
+    return f"the app {name!r} ({type(app).__name__})"
 
 
 class Run(loops.App):
@@ -305,6 +344,8 @@ class Run(loops.App):
         self._links = list(graph.links.values())
         self._sources = [app for app in graph.apps.values() if wiring.is_source(app)]
         self._others = [app for app in self._sources if app not in ports]
+        self.jam = ""
+        self._waiting_since: dict[str, tuple[int, float]] = {}  # by link: how many had left it, and when
 
     def run(self, duration: float | None = None, on_tick: Callable[[], None] | None = None) -> None:
         self.under_way = True
@@ -329,6 +370,7 @@ class Run(loops.App):
         self._since = now
         if now - self._counted_at > 1:
             self._count_missed()
+            self._look_for_jam(now)
         if self._until and self._until():
             self._stop_requested = True
         return moved
@@ -337,6 +379,35 @@ class Run(loops.App):
         self._counted_at = time.monotonic()
         for port in self._ports:
             port.count_missed()
+
+    def _look_for_jam(self, now: float) -> None:
+        """An app may keep packets on its link on purpose, so this is a message and not an error."""
+        jam = ""
+        for wire, link in self._graph.wires.items():
+            app, left = self._graph[wire.destination.app], link.packets - len(link)
+            held_back = any(output.room() < len(link) for output in app.output.values())
+            before, since = self._waiting_since.get(link.name, (None, now))
+            if left != before or not link or held_back or _is_kits(app):
+                self._waiting_since[link.name] = left, now
+            elif now - since >= hangs.PATIENCE:
+                jam = (
+                    f"{_describe(wire.destination.app, app)} leaves its packets on the link {link.name}, "
+                    "so they do not move. Its push() must forward or drop them."
+                )
+        if jam and not self.jam and self._thread is None:  # A background thread never prints.
+            print(f"{jam[0].upper()}{jam[1:]} To end the run, press Stop or Ctrl-C.", file=sys.stderr)
+        self.jam = jam
+
+    def _title(self) -> str:
+        return "App graph"
+
+    def _culprit(self) -> str:
+        current = self._engine.current
+        return next((_describe(n, app) for n, app in self._graph.apps.items() if app is current), "the graph")
+
+    def _in_users_code(self, thread: threading.Thread) -> bool:
+        current = self._engine.current  # A compiled app has no frame on the stack.
+        return super()._in_users_code(thread) or (current is not None and not _is_kits(current))
 
     def _finished(self, sources: list[App]) -> bool:
         with self._graph._guarded(lambda: source):
@@ -362,3 +433,12 @@ class Run(loops.App):
 
     def result(self) -> dict[str, int]:
         return {"packets": self._graph.brought_in}
+
+
+class Breath(Run):
+    """A single breath, for a caller that must not hang if an app does."""
+
+    def run(self, duration: float | None = None, on_tick: Callable[[], None] | None = None) -> None:
+        self._ticked_at = time.monotonic()
+        with self._graph._guarded(lambda: self._engine.current):
+            self._engine.breathe(1)

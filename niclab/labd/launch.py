@@ -40,16 +40,21 @@ def find_model() -> str:
     return str(resources.files("niclab.labd") / "model82599")
 
 
-def socket_path(spec: LabSpec, name: str) -> Path:
-    """Processes that ask for the same lab under the same name meet at the same socket."""
+def user_folder() -> Path:
+    """Where the processes of one user meet. No other user can enter it."""
     # Not under TMPDIR: a terminal and a Jupyter server may disagree on that, and a socket's path is short.
     folder = Path(f"/tmp/niclab-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
         raise SetupError(f"{folder} must be a folder that only you can enter: remove it, and try again")
+    return folder
+
+
+def socket_path(spec: LabSpec, name: str) -> Path:
+    """Processes that ask for the same lab under the same name meet at the same socket."""
     key = os.fsencode(f"{VERSION} {name} {spec.to_json()} {os.environ.get('NICLAB_QEMU', '')}")
-    return folder / f"{spec.nic}-{zlib.crc32(key):08x}{zlib.adler32(key):08x}.sock"
+    return user_folder() / f"{spec.nic}-{zlib.crc32(key):08x}{zlib.adler32(key):08x}.sock"
 
 
 @contextmanager

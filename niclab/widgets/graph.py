@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 INTERVAL = 500
 WINDOW = 1.0  # seconds of running over which live figures are taken
+BREATH_PATIENCE = 2.0  # seconds
 LONGEST_NAME = 14
 
 
@@ -79,15 +80,22 @@ class GraphView(Widget):
     def _unseen(self) -> None:
         """The cell was cleared or run again, so nobody could press Stop any more."""
         if self._started:
-            self._do_stop()
+            self._act("stop")
 
     def _do_stop(self) -> None:
         self._started = False
-        with suppress(Exception):  # the error that ended it, which is shown anyway
+        try:
             self._graph.stop()
+        except Exception as error:
+            if error is not self._graph.error:  # which is shown anyway
+                raise
 
     def _do_breathe(self) -> None:
-        self._graph.breathe()
+        # In a thread, so that an endless loop in an app leaves the Stop button working.
+        self._graph.start_breath()
+        self._started = True
+        with suppress(Exception):  # the error that ended it, which is shown anyway
+            self._graph.wait(BREATH_PATIENCE)
 
     def _interval(self) -> int:
         return 0 if self._graph.closed else INTERVAL
@@ -127,11 +135,18 @@ class GraphView(Widget):
                 h("span.dim", "running" if graph.running else "stopped"),
                 h("span.dim.push", f"rates and times are over {over}") if total.seconds else None,
             ),
-            h("div", parts.warning(str(graph.error)) if graph.error else None),
+            h("div", map(parts.warning, self._troubles())),
             self._picture_of(total, recent),
             self._app_table(total, recent),
             self._link_table(recent),
         ]
+
+    def _troubles(self) -> list[str]:
+        graph = self._graph
+        troubles = [str(graph.error or ""), graph.closed_because]
+        if standstill := graph.standstill:
+            troubles.append(f"The graph stands still: {standstill} Press Stop, and change the app.")
+        return list(filter(None, troubles))
 
     def _picture_of(self, total: Counts, recent: Counts) -> Node:
         graph, wires = self._graph, self._graph.wires

@@ -7,14 +7,17 @@ import time
 import weakref
 from collections import deque
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import ClassVar, Self
 
 from niclab import cdriver, units
 from niclab.apps import App, Forwarder, Meter, Receiver, Sender, Transfer, numbered_frames
 from niclab.apps.app import MAX_BATCH
 from niclab.lab import Lab
+from niclab.notebook import activity, background
 from niclab.widgets import parts
 from niclab.widgets.base import Widget
+from niclab.widgets.pace import Pace
 from niclab.widgets.queues import SplitQueue, UnreadableError, queue_names, read_queue
 from niclab.widgets.subject import Subject
 from niclab.widgets.tree import Child, Node, h
@@ -55,6 +58,7 @@ class Traffic(Widget):
         self._watch(sorted(set(nics), key=lambda nic: nic.name), [each for each in others if not each.nic])
         super().__init__(others[0] if len(sources) == len(others) == 1 else None)
         if self._lab:
+            activity.on_rerun(self.stop)  # also a run that its Start button began
             self.start()
 
     def _watch(self, nics: list[Nic], bare: list[Subject]) -> None:
@@ -70,6 +74,8 @@ class Traffic(Widget):
         self._bits: dict[str, float] = {}
         self._doorbells = self._doorbell_counts()
         self._per_doorbell: dict[str, float] = {}
+        self._paces = [Pace(app) for app in self.apps]
+        self._lost_because = ""
 
     # Its own generator and forwarder
 
@@ -89,8 +95,8 @@ class Traffic(Widget):
                 continue
             earlier.stop()
             # As when a later cell takes a lab's last port: nobody else would give its memory back.
-            if earlier._lab is not self._lab and not earlier._lab.platform.devices:
-                earlier._lab.close()
+            if earlier._lab is not self._lab and not earlier._lab._held:
+                earlier._lab._release("this lab was closed when another Traffic widget took its ports.")
         with ExitStack() as ports:
             source, left, right, sink = nics = [ports.enter_context(self._lab.open(name)) for name in names]
             for nic in nics:
@@ -101,8 +107,11 @@ class Traffic(Widget):
             ports.callback(self._note_means, time.monotonic())
             for app in reversed(self.apps):  # so the generator stops first, and its last frames arrive
                 ports.callback(_stop, app.start())
+                background.remove(app)  # the two are listed as one
+            background.add(self, background.Running(self._title, names, self.stop))
+            ports.callback(background.remove, self)
             for nic in nics:  # a later cell may take one of the ports, or close the lab
-                nic.before_close.append(self._end_own_run)
+                nic.before_close.append(partial(self._lose, nic))
             self._ports = ports.pop_all()
         self._started.add(self)
 
@@ -115,6 +124,11 @@ class Traffic(Widget):
 
     def _end_own_run(self) -> None:
         self._ports.pop_all().close()
+
+    def _lose(self, nic: Nic) -> None:
+        if any(app.running for app in self.apps):  # otherwise it is this widget that closes the port
+            self._lost_because = nic.device.closing_because
+        self._end_own_run()
 
     def _note_means(self, started_at: float) -> None:
         seconds = time.monotonic() - started_at
@@ -245,8 +259,14 @@ class Traffic(Widget):
             if a.running
             for name in a.held_back
         ]
-        if not self._open_devices() and (not self._lab or self._lab.closed):
-            troubles.append("These devices are closed.")
+        troubles += [f"{text[0].upper()}{text[1:]}" for app in self.apps if (text := app.stuck)]
+        troubles += filter(None, (pace.look() for pace in self._paces))
+        if not self._open_devices() and (self._lost_because or not self._lab or self._lab.closed):
+            devices = [nic.device for nic in self._nics if isinstance(nic, Nic)] + [
+                s.device for s in self._bare
+            ]
+            reason = self._lost_because or ("" if self._lab or not devices else devices[0].closed_because)
+            troubles.append(f"These devices are closed: {reason}" if reason else "These devices are closed.")
         return [
             self._controls(),
             h("div", map(parts.warning, troubles)),

@@ -46,11 +46,12 @@ class Channel:
         self._replies: dict[int, Reply] = {}
         self._lock = threading.RLock()
         self._last_words: str | None = None
+        self._closed_because = ""
 
     def post(self, request: Message) -> None:
         """Send without waiting, as a CPU posts a write on PCIe. The next `call` flushes it."""
         if self._socket.fileno() < 0:
-            raise ClosedError("this connection to the lab is closed; connect again")
+            raise ClosedError(self._closed_because)
         try:
             self._socket.sendall(request.pack())
         except TimeoutError:
@@ -92,7 +93,8 @@ class Channel:
                 self._replies[message.tag] = Reply(message, self._fds[: message.width])
                 del self._fds[: message.width]
 
-    def close(self) -> None:
+    def close(self, reason: str = "this connection to the lab is closed; connect again") -> None:
+        self._closed_because = reason
         self._socket.close()
 
 

@@ -109,10 +109,10 @@ class EmbeddedPlatform(Platform):
 
     def _disconnect(self) -> None:
         # The lab resets this connection's cards itself before it gives the pages to anyone else.
-        self.channel.close()
+        self.channel.close(self.closed_because)
         os.close(self.ram_fd)
         if self._ram is not None:
-            self._ram.close("the connection to the lab is closed")
+            self._ram.close(self.closed_because)
 
 
 class RemoteRegion(Region):
@@ -199,7 +199,7 @@ class EmbeddedDevice(Device):
 
     def _release(self) -> None:
         for doorbells in self._doorbells.values():
-            doorbells.close(f"{self.name} is closed; open it again")
+            doorbells.close(self.closing_because)
         if not self.read_only:
             self.platform.release(self.name)
         while self._interrupt_fds:

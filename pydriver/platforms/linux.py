@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydriver import cards, pci
 from pydriver.errors import PortBusyError, PortError, SetupError
-from pydriver.platform import Holder, Platform, Port
+from pydriver.platform import Holder, Platform, Port, notebook_name
 from pydriver.primitives import Region
 
 DEVICES = Path("/sys/bus/pci/devices")
@@ -145,7 +145,7 @@ def _describe(pid: int) -> str:
     with suppress(OSError):  # only its own user may see a process's environment
         for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
             if entry.startswith(b"JPY_SESSION_NAME="):
-                return f"the notebook {Path(os.fsdecode(entry)).name.removeprefix('JPY_SESSION_NAME=')}"
+                return notebook_name(os.fsdecode(entry).removeprefix("JPY_SESSION_NAME="))
     with suppress(OSError):
         words = Path(f"/proc/{pid}/cmdline").read_bytes().decode(errors="replace").replace("\0", " ").split()
         return " ".join(os.path.basename(word) for word in words)[:80]

@@ -235,7 +235,7 @@ class VfioDevice(Device):
                 with suppress(DeviceError):
                     cards.stop(self)
             for region in (self.config, *self._mapped.values()):  # a mapping would keep the device open
-                region.close(f"{self.name} is closed; open it again")
+                region.close(self.closing_because)
             while self._interrupt_fds:
                 os.close(self._interrupt_fds.pop())
             self._faults.close()

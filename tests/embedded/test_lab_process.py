@@ -62,7 +62,9 @@ def test_a_held_port_names_its_holder_and_is_free_once_that_is_killed(lab):
     notebook = os.environ | {"JPY_SESSION_NAME": "work/01 é.ipynb"}
     with other_process("nic = lab.open('a1'); print('up')", env=notebook) as holder:
         for take in (lab.open, lab.plug):
-            with pytest.raises(PortBusyError, match=rf"process {holder.pid} \(the notebook 01 é.ipynb\)"):
+            with pytest.raises(
+                PortBusyError, match=rf"process {holder.pid} \(the notebook work/01 é.ipynb\)"
+            ):
                 take("a1")
     assert lab.holder("a1") is None
     assert_works(lab)

@@ -2,6 +2,8 @@
 // A bundler normally writes it. This one hands over plain ES modules, so the kit needs no Node.js.
 (() => {
   const PLUGINS = [
+    "background",
+    "stuck",
     "home",
     "workbench",
     "pictures",

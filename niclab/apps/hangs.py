@@ -1,0 +1,46 @@
+"""Ending a background thread that is in an endless loop of the user's. Signals reach only the main thread."""
+
+import threading
+import traceback
+
+from niclab.notebook import frames
+from pydriver import DriverError
+
+PATIENCE = 3.0  # seconds
+
+
+class HangError(DriverError):
+    """The user's code did not return to the loop that called it."""
+
+
+class Abandoned(BaseException):
+    """Raised inside the thread. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+
+def runs_users_code(thread: threading.Thread) -> bool:
+    return any(map(frames.is_users, frames.stack_of(thread)))
+
+
+def is_debugged(thread: threading.Thread) -> bool:
+    """Whether it waits at a breakpoint."""
+    return any(
+        frame.f_code.co_name in ("do_wait_suspend", "interaction") for frame in frames.stack_of(thread)
+    )
+
+
+def abandon(thread: threading.Thread, culprit: str) -> None:
+    import ctypes  # here, because hardly any run needs its import time
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(Abandoned))
+    thread.join(PATIENCE)
+    if thread.is_alive():
+        raise HangError(
+            f"{culprit} does not return, and cannot be stopped. In a notebook, restart the kernel: "
+            "the notebook's text is kept."
+        )
+
+
+def explain(culprit: str, abandoned: Abandoned) -> HangError:
+    own = [place for place in traceback.walk_tb(abandoned.__traceback__) if frames.is_users(place[0])]
+    where = f" in {own[-1][0].f_code.co_name.rpartition('.')[2]}(), line {own[-1][1]}" if own else ""
+    return HangError(f"{culprit} did not return, so it was stopped{where}. Look for an endless loop there.")
