@@ -5,6 +5,7 @@ import linecache
 import os
 import re
 import traceback
+from asyncio import CancelledError
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -13,6 +14,8 @@ from niclab.notebook.order import CellOrderError
 from pydriver.errors import ClosedError, DriverError, PortBusyError
 
 RED, PLAIN = "\x1b[31m", "\x1b[0m"
+
+HANDLED = (Exception, KeyboardInterrupt, CancelledError)
 
 Place = tuple[FrameType, int]  # and the line
 
@@ -39,7 +42,7 @@ def _short_form(shell: Any, error: BaseException, trace: TracebackType) -> list[
     places = list(traceback.walk_tb(trace))
     own = [place for place in places if frames.is_users(place[0])]
     in_files = [place for place in own if place[0].f_globals is not shell.user_global_ns]
-    if isinstance(error, KeyboardInterrupt):
+    if isinstance(error, KeyboardInterrupt | CancelledError):  # the latter in a cell with `await`
         return [f"{RED}Stopped{PLAIN} in {_describe(shell, own[-1])}" if own else f"{RED}Stopped.{PLAIN}"]
     if isinstance(error, NameError):
         in_cell = places[-1][0].f_globals is shell.user_global_ns

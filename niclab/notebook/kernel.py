@@ -50,7 +50,7 @@ def install(shell: Any) -> None:
     if shell.parent_header.get("msg_type") == "execute_request":  # the cell that imports niclab
         cells.begin(None)
     if not shell.custom_exceptions:  # IPython has room for one handler, and the user's own comes first
-        shell.set_custom_exc((Exception, KeyboardInterrupt), errors.show)
+        shell.set_custom_exc(errors.HANDLED, errors.show)
     shell.magics_manager.register_lazy("cython", "niclab")
     with suppress(OSError, DriverError):  # then the notebook works, but nobody can take its ports over
         listener.start()

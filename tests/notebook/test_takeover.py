@@ -79,12 +79,12 @@ def test_a_command_takes_a_port_of_the_82599_model(first):
 def test_a_busy_holder_keeps_its_ports_and_is_named(first, lab, monkeypatch):
     first.run(2)
     busy = r"a0 is held by .*labs/05-transmit/workbench.ipynb\), which is running a cell"
-    for cell in ("import time; time.sleep(999)", "import asyncio; await asyncio.sleep(999)"):
+    for cell in ("import time; time.sleep(999)", "import asyncio\nwhile 1: await asyncio.sleep(0.1)"):
         first.start(f"get_ipython().run_cell('pass'); print('begun', flush=True)\n{cell}")
         first.wait_for("begun")
         with pytest.raises(PortBusyError, match=busy):
             lab.open("a0")
-        first.stop()
+        assert first.stop().shown.startswith("Stopped in this cell")
     assert "whose cell has started this command" in first.run("!niclab pktgen a0")
 
     monkeypatch.setattr(requests, "GREETING_TIMEOUT", 0.5)
