@@ -61,21 +61,25 @@ def plan(cells, seed):
     return [*early, *steps, TOP] if seed % 2 == 0 else [TOP, *steps]
 
 
-def named_cells(name):
-    """The cell that each name means to a reader: its first line, or the heading above it."""
-    named, headings = {}, []
+def cells_named(name, message):
+    """The cells that a reader could take a message to mean: by their first line, or the heading above."""
+    message, found, heading, headings = _plain(message), [], "", []
     for cell, kind, source in course.cells(name):
         if kind == "markdown":
-            headings += re.findall(r"^#+ (.+)", source, re.MULTILINE)
-        else:
-            for title in (*headings, source.partition("\n")[0]):
-                named.setdefault(_plain(title), cell)
-            headings = []
-    return named
+            headings += re.findall(r"^#+ +(.+)", re.sub(r"(?s)```.*?```", "", source), re.MULTILINE)
+            continue
+        heading = headings[-1] if headings else heading
+        line = source.strip().partition("\n")[0].removeprefix("# ")
+        named = any(_plain(f'cell "{title}"') in message for title in (*headings, line, line[:70]))
+        elsewhere = '" under "' in message and _plain(f'" under "{heading}"') not in message
+        if named and not elsewhere:
+            found.append(cell)
+        headings = []
+    return found[:1] if "at the top" in message else found
 
 
-def _plain(title):
-    return re.sub(r"[`*]|^# ", "", title).strip(" .").lower()
+def _plain(text):
+    return re.sub(r"[`*]", "", text).lower()
 
 
 @contextmanager
@@ -101,7 +105,7 @@ class Student:
 
     def __init__(self, name, kernel, claims, log=lambda text: None):
         self.kernel, self.claims, self.log = kernel, claims, log
-        self.code, self.named = course.code(name), named_cells(name)
+        self.name, self.code = name, course.code(name)
         self.ran = []
         self.unclaimed = set()
 
@@ -147,10 +151,11 @@ class Student:
         while message := self.attempt(cell):
             assert message not in heard, f"following the advice of cell {cell} did not help: {message}"
             heard.add(message)
-            if not (named := re.search(r'cell "(.+?)"(?:[ ,.]|$)', message)):
+            if 'cell "' not in message:
                 return self.from_the_top(cell)
-            first = self.named.get(_plain(named[1]))
-            assert first, f"cell {cell} names no heading and no cell's first line: {message}"
+            named = cells_named(self.name, message)
+            assert len(named) == 1, f"the advice of cell {cell} fits the cells {named}: {message}"
+            [first] = named
             assert first not in (cell, *waiting), f"the advice of cell {cell} goes in a circle: {message}"
             self.insist(first, (*waiting, cell))
 
@@ -167,6 +172,13 @@ class Student:
         assert not error or error.ename in allowed, f"Stop made cell {cell} fail:\n{text}"
 
 
+def load(kernel, module, call=""):
+    """Import one of the tests' modules in the kernel, without giving the notebook a name to rely on."""
+    code = f"__import__('sys').path.append({str(Path(__file__).parent)!r}); __import__({module!r}){call}"
+    text, error = kernel.run(code, store_history=False)
+    assert not error, text
+
+
 def claims_of(name):
     in_the_vm = IN_THE_VM.get(name, {})
     return SHOWN[name] | (in_the_vm if machine_ports() else dict.fromkeys(in_the_vm, "Left out.*vagrant up"))
@@ -178,9 +190,10 @@ def check(name, seed=None, order=None, log=lambda text: None):
     assert set(claims) <= set(cells), f"{name} has no cell {set(claims) - set(cells)}"
     steps, taken = order or plan(cells, seed), []
     with used_cards(name), course.kernel(name, allow_errors=True) as kernel:
-        if steps != [TOP]:  # it times every cell from now on
-            load = f"__import__('sys').path.append({str(Path(__file__).parent)!r}); __import__('course_stop')"
-            assert not kernel.run(load, store_history=False)[1]
+        if steps != [TOP]:
+            load(kernel, "course_stop")  # it times every cell from now on
+        if any("plot" in source for source in course.sources(name, "code")):
+            load(kernel, "legibility", ".watch()")
         student = Student(name, kernel, claims, log)
         try:
             for step in steps:

@@ -29,9 +29,14 @@ def _press(number, frame):
     in_the_cell = any(inner.co_name == "<module>" and outer is RUN_CODE for inner, outer in pairwise(stack))
     # Python cannot undo half of a library's import, and neither can the kit.
     importing = any(code.co_filename.startswith("<frozen importlib") for code in stack)
-    if in_the_cell and not importing:
+    if in_the_cell and not importing and callable(signal.getsignal(signal.SIGINT)):
         pressed = True
-        os.killpg(os.getpid(), signal.SIGINT)  # as Jupyter does it: the kernel leads a process group
+        # Jupyter signals the kernel's whole process group. The kernel's own handler is called directly,
+        # so that it finds the cell's code on top of the stack, and not this function.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        os.killpg(os.getpid(), signal.SIGINT)
+        signal.signal(signal.SIGINT, handler)
+        handler(signal.SIGINT, frame)
     else:
         signal.setitimer(signal.ITIMER_REAL, 0.0005)
 

@@ -1,0 +1,55 @@
+"""The reorder test must itself catch each kind of fault. This notebook has one of each."""
+
+import json
+
+import course
+import course_reorder
+import pytest
+
+CELLS = {
+    "top": "import time\nimport niclab\nstate = []",
+    "stale": "state.append(1)\nprint('frames:', len(state))",
+    "prepare": "# Prepare\nready = True",
+    "advised": "niclab.require(globals().pop('ready', False), 'Prepare')\nprint('fine')",
+    "misadvised": "niclab.require(False, 'Prepare')",
+    "nameless": "niclab.require(False, 'No such cell')",
+    "crash": "[][0]",
+    "silent": "raise __import__('pydriver').DeviceTimeoutError('the card did not answer')",
+    "spoiled": "state.clear()\nopened = globals().get('opened', 0) + 1\ntime.sleep(1)\n"
+    "opened -= 1\nprint('open:', opened)",
+}
+CLAIMS = {"stale": "frames: 1", "advised": "fine", "spoiled": "open: 0"}
+
+
+@pytest.mark.slow
+def test_it_catches_each_kind_of_fault(tmp_path, monkeypatch):
+    cells = [{"cell_type": "code", "id": cell, "source": source} for cell, source in CELLS.items()]
+    (tmp_path / "faulty.ipynb").write_text(course.tidy(json.dumps({"cells": cells})))
+    monkeypatch.setattr(course, "FOLDER", tmp_path)
+    with course.kernel("faulty", allow_errors=True) as kernel:
+        course_reorder.load(kernel, "course_stop")
+        student = course_reorder.Student("faulty", kernel, CLAIMS)
+        for step in ("advised", "stale", "spoiled"):
+            student.take(step)
+        assert student.ran[:5] == ["advised", "top", "advised", "prepare", "advised"]
+
+        student.take("spoiled@0.30")
+        student.take("stale")
+        for step, complaint in [
+            ("stale", "lacks 'frames: 1'"),
+            ("spoiled", "lacks 'open: 0'"),
+            ("misadvised", "did not help"),
+            ("nameless", r"fits the cells \[\]"),
+            ("crash", "crash failed"),
+            ("silent", "silent failed"),
+        ]:
+            with pytest.raises(AssertionError, match=complaint):
+                student.take(step)
+
+
+def test_a_seed_always_gives_the_same_order_and_the_seeds_differ():
+    cells = list(course.code("03-bars"))
+    plans = [course_reorder.plan(cells, seed) for seed in range(7)]
+    assert plans == [course_reorder.plan(cells, seed) for seed in range(7)]
+    assert len(set(map(tuple, plans))) == len(plans)
+    assert all(any("@" in step for step in plan) for plan in (plans[0], *plans[2:]))
