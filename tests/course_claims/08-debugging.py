@@ -1,8 +1,13 @@
 SHOWN = {
     "connect": r"def tx_batch",
-    "visual": r"handed to a card.*packet of 60 bytes",
-    "pdb": r"packet of 60 bytes.*len=72.*\((\d+), Avail\(.*_notify.*idx=\1\)\n1\n",
-    "running": r"last_used (\d+).*last_used \1.*(◐.*){5}",
+    "visual": r"handed to a card>\n\[<packet of 60 bytes[^<]*>\]\n$",
+    "own": r"^(Your tx_batch is not written yet|frames that arrived: 1\n$)",
+    "pdb": r"packet of 60 bytes.*len=72.*\(1, Avail\([^\n]*idx=0\)\).*_notify.*idx=1\)\n.*frames that arrived: 1\n$",
+    "running": r"before: [^\n]*idx=0\) last_used 0\nafter: [^\n]*idx=5\) last_used 0\n.*(◐.*){5}",
+    # Whichever side wins the race, no frame comes early, twice, or from an earlier run.
+    "buggy": r"^sent b'one' and got \[(b'one')?\]\nsent b'two' and got \[(b'one')?(, )?(b'two')?\]\n"
+    r"sent b'three' and got \[(b'one')?(, )?(b'two')?(, )?(b'three')?\]\n$",
     "difference": r"Mine differs.*queue_notify.*\+[^\n]*tx\.avail\.idx",
+    "stepper": r"queue_notify.*tx\.avail\.idx",
     "diagnosis": r"no-kick",
 }
