@@ -38,7 +38,7 @@ SHOWN = {
         "scatter": r"length=6144.*length=3856",
     },
     "04-init": {
-        "reset": r"ACKNOWLEDGE \| DRIVER\b",
+        "reset": r"device_status +0x03",
         "sequence": r"Trace.*device_status",
         "rings": r"nothing wrong found.*tx queue",
     },
@@ -61,7 +61,7 @@ SHOWN = {
     },
     "08-interrupts": {"quiet": r"Stepper.*full barrier", "woken": r"^True\nRings.*used.idx = 1\b"},
     "09-bug-hunt": {
-        "init": r"^Trace.*device_status",
+        "init": r"^Trace.*bug_hunt.py",
         "send": ONE_FRAME + "Rings",
         "receive": r"^(sent (\[[\d, ]+\]) and received \2\n){2}",
     },
