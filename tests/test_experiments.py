@@ -72,6 +72,15 @@ def test_a_ticker_sends_stamped_frames_and_gives_its_port_back():
         lab.open("a0")
 
 
+def test_a_ticker_ends_with_its_lab():
+    with niclab.connect(private=True) as lab:
+        ticker = Ticker(lab, "a0")
+        ticker.start(10, 3600)
+    assert ticker.closed and not ticker.running
+    with pytest.raises(DriverError, match="closed"):
+        ticker.start(10, 1)
+
+
 def test_each_round_is_timed_and_each_collection_noted():
     with StillPort("82599") as port, Pauses() as pauses:
         rx, tx, batch = port.nic.rx_path(), port.nic.tx_path(), Batch(port.nic.pool)

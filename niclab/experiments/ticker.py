@@ -9,7 +9,7 @@ from typing import Self
 
 from niclab.lab import Lab
 from niclab.labd.launch import python_command
-from pydriver import DriverError, Packet
+from pydriver import ClosedError, DriverError, Packet
 from pydriver.platforms.embedded import EmbeddedPlatform
 
 STOP_TIMEOUT = 10.0
@@ -22,13 +22,15 @@ def now() -> int:
 
 
 class Ticker:
-    """It holds `port` until it is closed."""
+    """It holds `port` until it or its lab is closed, or until the port is taken over."""
 
     def __init__(self, lab: Lab, port: str) -> None:
         platform = lab.platform
         place = str(platform.socket_path) if isinstance(platform, EmbeddedPlatform) else ""
         self.sent = 0  # in the latest run that has ended
         self._running = False
+        self._reason = ""  # why it was closed
+        lab.make_free(port)
         self._process = subprocess.Popen(
             python_command("niclab.experiments.tick", platform.port(port).name, platform.name, place),
             stdin=subprocess.PIPE,
@@ -39,6 +41,7 @@ class Ticker:
         )
         try:
             self._hear()
+            lab.lend(port, self)
         except BaseException:  # such as a notebook's Stop button: nobody could close this ticker afterwards
             self.close()
             raise
@@ -56,6 +59,8 @@ class Ticker:
         """Send `rate` frames a second for so long, or as many as this machine can."""
         if not (0 < rate < math.inf and 0 < seconds < math.inf):
             raise ValueError(f"a rate and a duration are above 0, not {rate} and {seconds}")
+        if self.closed:
+            raise ClosedError(self._reason or "this ticker is closed. Make a new one.")
         if self._running:  # a run that was interrupted
             self._hear()
         print(rate, seconds, file=self._process.stdin, flush=True)
@@ -73,8 +78,13 @@ class Ticker:
         """The nanoseconds since one of its frames was made, just before it went to the sending card."""
         return now() - int.from_bytes(packet[STAMP], "big")
 
-    def close(self) -> None:
+    @property
+    def closed(self) -> bool:
+        return self._process.poll() is not None
+
+    def close(self, reason: str = "") -> None:
         """End the process and give the port back. A run that is under way is cut short."""
+        self._reason, self._running = self._reason or reason, False
         try:
             with suppress(subprocess.TimeoutExpired, ValueError):  # the latter if it was closed before
                 self._process.communicate(timeout=STOP_TIMEOUT)

@@ -66,7 +66,7 @@ def rings(repeats: int = 5) -> Report:
     for path in paths:
         totals = [counts[each].total for each in settings if each.path == path]
         report.at_most(f"{path}, most instructions over fewest", max(totals) / min(totals), FLAT)
-    report.notes.append("A longer ring goes through more buffers, so its time includes more cache misses.")
+    report.notes.append("A larger ring uses more buffers, so its time includes more cache misses.")
     return report
 
 

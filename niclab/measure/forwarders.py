@@ -64,7 +64,7 @@ class Setting:
         if self.path not in PATHS:
             raise ValueError(f"a path is one of {', '.join(PATHS)}, not {self.path!r}")
         if not 1 <= self.batch <= min(MAX_BATCH, self.ring - (self.nic == "82599")):
-            raise ValueError(f"a batch has 1 to {MAX_BATCH} frames and fits the ring; {self.batch} does not")
+            raise ValueError(f"a batch has 1 to {MAX_BATCH} frames and fits the ring, not {self.batch}")
 
     @property
     def ring(self) -> int:

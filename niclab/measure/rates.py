@@ -42,7 +42,7 @@ def sending_rate(app: App, seconds: float) -> float:
     app.run(WARM_UP + seconds, sample)
     warm = [each for each in samples if each[0] >= samples[0][0] + WARM_UP / 2]
     if len(warm) < 2:
-        raise SetupError(f"frames did not keep leaving {app.nics[0].name}: `niclab diagnose` may say why")
+        raise SetupError(f"{app.nics[0].name} stopped sending. Run `niclab diagnose` to find out why")
     (start, before), (end, after) = warm[0], warm[-1]
     return (after - before) / (end - start) / 1e6
 
@@ -198,5 +198,5 @@ def dpdk(repeats: int = 3, seconds: float = 3.0) -> Report:
     for (task, (_, [mode, *_])), driver in itertools.product(tasks.items(), ("c", "cython")):
         ratio = rates[driver, task].median / rates[f"testpmd {mode}", task].median
         report.at_least(f"{task}, {driver} over testpmd {mode}", ratio, 1)
-    report.notes.append("The kit's forwarders change no byte, as testpmd's mode io does. macswap changes 12.")
+    report.notes.append("The kit's forwarders and testpmd's mode io change no byte. macswap changes 12.")
     return report
