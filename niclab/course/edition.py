@@ -15,7 +15,7 @@ from niclab import resources, workspace
 from niclab.course import classroom, coursefile
 from niclab.course.coursefile import Course
 from niclab.files import replacing
-from niclab.grading.catalogue import LabError, LabInfo, all_labs, find_lab
+from niclab.grading.catalogue import LabError, LabInfo, find_lab
 from niclab.grading.steps import DECLARATION
 from pydriver.errors import FormatError, SetupError
 
@@ -26,7 +26,7 @@ SHIPPED = (
     *("README.md", "LICENSE", "lab", "Vagrantfile", "niclab.example.yaml", ".gitattributes", ".gitignore"),
     *("meson.build", "pyproject.toml", "requirements.lock", ".vscode", ".clang-tidy"),
     *("pydriver", "cdriver", "model82599", "niclab", "provisioning"),
-    *("notebooks", "labs", "docs", "benchmarks"),
+    *("CHANGELOG.md", "notebooks", "labs", "docs", "benchmarks"),
     *("Containerfile", ".dockerignore", ".devcontainer", "helm"),
 )
 LITTER = re.compile(r"\..*|__pycache__|build|.*(~|\.orig|\.bak|\.pyc)")
@@ -116,11 +116,6 @@ def contents(labs: Sequence[LabInfo], course: Course, withheld: list[str]) -> di
         for starter in (lab.starter(language).relative_to(kit).as_posix() for language in lab.languages):
             if starter not in files:
                 raise LabError(f"{starter} holds the solution: run `niclab check-lab {lab.name} --derive`")
-    absent = [f"]({lab.name}/".encode() for lab in all_labs() if lab.name not in chosen]
-    lines = files["labs/README.md"].splitlines(keepends=True)
-    files["labs/README.md"] = b"".join(
-        x for x in lines if not (x[:1] == b"|" and any(a in x for a in absent))
-    )
     return files
 
 

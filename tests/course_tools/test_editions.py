@@ -86,7 +86,8 @@ def test_no_commit_holds_a_solution_or_anything_of_the_instructors(kit, tmp_path
 def test_labs_come_when_they_are_released(tmp_path):
     lay(tmp_path, {"course.yaml": HEAD + "labs: {1: , 2: {release: 2020-01-01}, 3: {release: 2999-01-01}}"})
     assert "has 01-pci, 02-bars." in run("handout", "edition", cwd=tmp_path).stdout
-    assert "03-dma" not in (tmp_path / "edition/labs/README.md").read_text()
+    for name in ("CHANGELOG.md", "docs/glossary.md", "notebooks/diagrams/virtqueue.svg"):
+        assert (tmp_path / "edition" / name).is_file()
     assert "Nothing has changed" in run("handout", "edition", cwd=tmp_path).stdout
     lay(tmp_path, {"edition/notes.txt": "mine"})
     assert (
@@ -178,7 +179,10 @@ def test_a_fresh_clone_runs_grades_and_takes_an_update_with_nothing_lost(kit, tm
     lab("init", "work")
     work = lay(mine / "work", {STARTER: PARTLY})
     lab("python", "-m", "nbconvert", "--execute", "--to", "notebook", "--inplace", work / NOTEBOOK)
-    assert any(cell.get("outputs") for cell in nbformat.read(work / NOTEBOOK, as_version=4).cells)
+    notebook = nbformat.read(work / NOTEBOOK, as_version=4)
+    assert any(cell.get("outputs") for cell in notebook.cells)
+    notebook.cells.append(nbformat.v4.new_markdown_cell("My notes"))  # only running it would not be an edit
+    nbformat.write(notebook, work / NOTEBOOK)
     assert "12 / 22 points" in lab("submit", "5", "--id", "7")
     before = {path: path.read_bytes() for path in (work / STARTER, work / NOTEBOOK, *work.glob("handins/*"))}
 

@@ -2,12 +2,14 @@
 
 import json
 import queue
+import signal
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-from commands import run
+from commands import NICLAB, Running, run
 from handins import LAB, PARTLY, RIGHT, course_in, lay, need, zipped
 
 import niclab
@@ -89,6 +91,20 @@ def test_a_mistake_in_a_module_is_shown_at_its_line(folder):
     assert first_step().failure.line == "masks.py:2  SHORT = 1 / 0"
     lay(folder, {"masks.py": "SHORT = (\n"})
     assert first_step().failure.line.startswith("masks.py:1")
+
+
+@pytest.mark.slow
+def test_watch_grades_again_when_a_module_is_saved(work, folder):
+    # A background job inherits SIG_IGN, and the watcher would then never end.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "text": True}
+    command = [*NICLAB, "grade", "5", "--watch"]
+    with Running(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options) as watcher:
+        watcher.wait_for_line("Watching")
+        (lay(work, {"masks.py": "1 / 0"}) / "masks.py").replace(folder / "masks.py")
+        watcher.wait_for_line("Watching")
+        watcher.send_signal(signal.SIGINT)
+        printed = watcher.communicate()[0]
+    assert printed.index("22 / 22") < printed.index(" 0 / 22")
 
 
 def test_a_header_is_compiled_as_it_is_saved_now(folder):
