@@ -59,6 +59,7 @@ class Kernel:
 @contextmanager
 def kernel(name, allow_errors=False):
     import nbformat
+    from jupyter_client.kernelspec import KernelSpecManager
     from nbclient import NotebookClient
 
     path = FOLDER / f"{name}.ipynb"
@@ -71,6 +72,10 @@ def kernel(name, allow_errors=False):
         allow_errors=allow_errors,
         store_widget_state=measures,
         extra_arguments=["--log-level=ERROR"],
+    )
+    # The environment reaches only the kernel. It is this process that looks for kernel.json.
+    client.create_kernel_manager().kernel_spec_manager = KernelSpecManager(
+        kernel_dirs=[str(jupyter.SETTINGS / "kernels")]
     )
     with client.setup_kernel(cwd=FOLDER, env=jupyter.environment() | {"JPY_SESSION_NAME": str(path)}):
         yield Kernel(client)
