@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from niclab import lab
+from niclab.grading import kernel_debugger
 from niclab.notebook import activity, background, document, errors, interrupts, listener
 from pydriver.errors import DriverError
 
@@ -46,6 +47,7 @@ def install(shell: Any) -> None:
     shell.events.register("pre_execute", activity.begin_request)  # a widget's messages have these two as well
     shell.events.register("post_execute", activity.end_request)
     shell.events.register("pre_run_cell", cells.begin)
+    shell.events.register("pre_run_cell", kernel_debugger.resume_tracing)
     shell.events.register("post_run_cell", cells.end)
     if shell.parent_header.get("msg_type") == "execute_request":  # the cell that imports niclab
         cells.begin(None)

@@ -137,8 +137,7 @@ class GraphView(Widget):
             ),
             h("div", map(parts.warning, self._troubles())),
             self._picture_of(total, recent),
-            self._app_table(total, recent),
-            self._link_table(recent),
+            h("div.scroll.tables", self._app_table(total, recent), self._link_table(recent)),
         ]
 
     def _troubles(self) -> list[str]:
@@ -157,7 +156,8 @@ class GraphView(Widget):
             "svg.graph",
             shapes,
             viewBox=f"0 0 {layout.width} {layout.height}",
-            style=f"max-width:{layout.width}px;min-width:{layout.width * 0.7:.0f}px",
+            style=f"max-width:{layout.width}px;min-width:{layout.width * 0.7:.0f}px;"
+            f"min-height:{layout.height * 0.7:.0f}px",
             role="img",
             aria_label="The apps and their links; the tables have the figures",
         )
@@ -174,7 +174,7 @@ class GraphView(Widget):
             h("text", _short(type(app).__name__), x=10, y=top + 31),
             h(
                 "text.cost",
-                f"{recent.cost(name)} a packet" if recent.packets[name] else "idle",
+                f"{recent.cost(name)} per packet" if recent.packets[name] else "idle",
                 x=10,
                 y=top + 47,
             ),
@@ -219,7 +219,7 @@ class GraphView(Widget):
             )
             rows.append(_row(name, figures, h("td.wrap.dim", ", ".join(notes))))
         return parts.table(
-            ["app", "packets", "time a packet", "of the work", "dropped", ""], rows, "grid.counts"
+            ["app", "packets", "time per packet", "of the work", "dropped", ""], rows, "grid.counts"
         )
 
     def _link_table(self, recent: Counts) -> Node:

@@ -364,7 +364,7 @@ class Traffic(Widget):
             shapes,
             viewBox=box,
             role="img",
-            aria_label="Frames a second; the table has the figures",
+            aria_label="Frames per second; the table has the figures",
         )
 
     def _table(self, rates: dict[str, float]) -> Node:
@@ -383,7 +383,7 @@ class Traffic(Widget):
             label = h("td.mono", h("svg.key", key, viewBox="0 0 36 10", aria_hidden=True), name)
             rows.append(h("tr", label, (h("td.mono", each) for each in cells)))
         return parts.table(
-            ["port", "rate", "on the wire", "frames", "frames a doorbell"], rows, "grid.figures"
+            ["port", "rate", "on the wire", "frames", "frames per doorbell"], rows, "grid.figures"
         )
 
 

@@ -17,7 +17,7 @@ def test_it_steps_starts_and_shows_rates_drops_and_times(lab):
     graph = Graph(lab).add(source=Generator(), limiter=RateLimiter("1pps", burst=5, drop=True), sink=Sink())
     widget = GraphView(graph.link("source -> limiter -> sink.all"))
     shown = click(widget, "One breath")
-    assert "✕ 27 dropped" in shown and "over the rate: 27" in shown and shown.count("s a packet") == 3
+    assert "✕ 27 dropped" in shown and "over the rate: 27" in shown and shown.count("s per packet") == 3
     assert "running" in click(widget, "▶ Start")
     wait_until(lambda: "over the last second" in do(widget, "tick"), "live rates", timeout=30)
     assert "pps" in str(widget) and "bit/s" in str(widget)
