@@ -186,8 +186,11 @@ def test_a_fresh_clone_runs_grades_and_takes_an_update_with_nothing_lost(kit, tm
     assert "12 / 22 points" in lab("submit", "5", "--id", "7")
     before = {path: path.read_bytes() for path in (work / STARTER, work / NOTEBOOK, *work.glob("handins/*"))}
 
-    for name in (STARTER, NOTEBOOK, "labs/05-transmit/README.md"):
+    for name in (STARTER, "labs/05-transmit/README.md"):
         append(kit / name, "\n")
+    notebook = nbformat.read(kit / NOTEBOOK, as_version=4)
+    notebook.cells[0].source += "\n\nA new sentence."
+    nbformat.write(notebook, kit / NOTEBOOK)
     hand_out(tmp_path / "edition", "5", "6")
     assert "transmit.new.py" in lab("update")
     assert before == {path: path.read_bytes() for path in before}

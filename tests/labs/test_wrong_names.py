@@ -4,6 +4,8 @@ import re
 import subprocess
 from random import Random
 
+import nbclient
+import nbformat
 import pytest
 from handins import need
 
@@ -150,6 +152,16 @@ def test_an_error_that_is_not_about_the_kit_is_left_alone(code, tmp_path):
 def test_other_labs_objects_and_the_students_own_functions(lab, old, new, said):
     failure = failure_of(lab, find_lab(lab).solution("python").read_text("utf-8").replace(old, new))
     assert said in failure.saw and not INTERNALS.search(failure.saw)
+
+
+@pytest.mark.slow
+def test_a_notebook_shows_the_advice_with_the_error():
+    start = "import niclab\nlab = niclab.connect(platform='embedded', private=True)\npool = lab.pool"
+    mistakes = ["pool.available()", "pool.alloc(data=bytes(60))", "from niclab.labkit import CAPACITY"]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, [start, *mistakes])))
+    nbclient.execute(notebook, allow_errors=True, timeout=200)
+    for code, cell in zip(mistakes, notebook.cells[1:], strict=True):
+        assert MISTAKES[code] in "".join(cell.outputs[-1].traceback)
 
 
 @pytest.mark.slow
