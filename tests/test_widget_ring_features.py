@@ -82,7 +82,7 @@ def test_a_mistake_in_an_indirect_table_is_placed_by_its_entry(lab):
 
 
 def test_event_indices_show_only_with_their_feature(lab):
-    assert "_event" not in str(Rings(HandDriven(lab), "tx"))
+    assert "_event" not in str(Rings(HandDriven(lab, port="b0"), "tx"))
     card = HandDriven(lab, Feature.EVENT_IDX)
 
     def run():
@@ -101,19 +101,18 @@ def test_event_indices_show_only_with_their_feature(lab):
     assert mistakes(card) == ["no-kick"] and "avail_event is 1" in findings(card)[0].evidence
 
 
-def test_a_ring_without_room_for_its_event_index_overlaps_the_next(lab):
-    for features, expected in [(0, []), (Feature.EVENT_IDX, ["rings-overlap"])]:
+@pytest.mark.parametrize(("features", "expected"), [(0, []), (Feature.EVENT_IDX, ["rings-overlap"])])
+def test_a_ring_needs_room_for_its_event_index_only_with_the_feature(lab, features, expected):
+    class Tight(HandDriven):
+        def set_up(self, index):
+            self.mistake = "no queue_enable"
+            super().set_up(index)
+            self.mistake = "no rx buffers"
+            if index == TX:
+                self.regs.queue_device = self.regs.queue_driver + 4 + 2 * 8
+                self.regs.queue_enable = 1
 
-        class Tight(HandDriven):
-            def set_up(self, index):
-                self.mistake = "no queue_enable"
-                super().set_up(index)
-                self.mistake = "no rx buffers"
-                if index == TX:
-                    self.regs.queue_device = self.regs.queue_driver + 4 + 2 * 8
-                    self.regs.queue_enable = 1
-
-        assert mistakes(Tight(lab, features)) == expected
+    assert mistakes(Tight(lab, features)) == expected
 
 
 @pytest.mark.parametrize("features", [Feature.MRG_RXBUF, EVERYTHING])

@@ -188,9 +188,11 @@ def test_jupyters_shortcuts_work_in_a_widget_and_its_letters_do_not(book):
     keys.type("dd")
     expect(cells).to_have_count(3)
 
-    for control, chord in [(bit, "Shift+Enter"), (field, "Shift+Enter"), (field, "Control+Enter")]:
-        book.show('Registers(lab.device("b0"))')
-        control.click()
+    field.fill("DRIVER")
+    field.press("Shift+Enter")
+    expect(widget).to_contain_text("device_status = 0x2")
+    for chord in ("Shift+Enter", "Control+Enter"):
+        bit.click()
         book._runs += 1
         keys.press(chord)
         book.finish(0)
@@ -266,7 +268,10 @@ def test_a_saved_notebook_reopens_with_its_last_pictures(book):
     book.theme("light")
 
     # Somebody else's copy, which is not trusted, has been tampered with, and names a kernel that is not here.
-    copy["metadata"]["kernelspec"]["name"] = "absent"
+    copy["metadata"] = {
+        "kernelspec": {"name": "absent", "display_name": "Absent"},
+        "language_info": {"name": "c"},
+    }
     for cell in copy["cells"]:
         cell["metadata"].pop("trusted", None)
     data = copy["cells"][0]["outputs"][0]["data"]

@@ -4,7 +4,7 @@
 const SVG = "http://www.w3.org/2000/svg";
 const PATIENCE = 1000; // ms without an answer before the widget says that it is waiting
 const GIVE_UP = 10000; // ms after which an answer counts as lost, as it is when the connection drops
-const EDITING = /^([acvxyz]|Arrow.*|Home|End|Backspace|Delete|Control|Meta|Shift)$/i;
+const EDITING = /^([acvxyz]|Arrow.*|Home|End|Backspace|Delete|Enter|Control|Meta|Shift)$/i;
 
 // Make the children of `parent` match `wanted`. Elements are reused, so focus and scrolling survive.
 function patch(parent, wanted) {
@@ -82,11 +82,11 @@ function revealSelection(root) {
 
 // Saving, running the cell and the like stay JupyterLab's, but for the keys that edit the text of a field.
 function isForJupyter({ key, target, ctrlKey, metaKey, altKey, shiftKey }) {
-  if (key === "Enter") return ctrlKey || metaKey || altKey || shiftKey;
-  if (target.localName === "input" && EDITING.test(key)) return false;
-  // AltGr, which types "|" on many keyboards, is Ctrl and Alt together on Windows. A Mac types it with Alt.
-  if (target.localName === "input" && altKey) return false;
-  return ctrlKey || metaKey || altKey;
+  const chord = ctrlKey || metaKey || altKey;
+  if (target.localName !== "input") return chord || (key === "Enter" && shiftKey);
+  // Alt and AltGr type characters, such as "|" on many keyboards.
+  if (altKey || !chord) return false;
+  return !EDITING.test(key) || (shiftKey && key.toLowerCase() === "c"); // which opens the command palette
 }
 
 function render({ model, el }) {
@@ -186,8 +186,8 @@ function render({ model, el }) {
     // A letter is not a command of the notebook's: in command mode, "dd" would delete the cell.
     event.stopPropagation();
     if (key === "Escape") return el.closest(".jp-Cell")?.focus({ preventScroll: true });
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (target.localName === "input") {
+      // Also with Shift: running the cell instead would throw away what was typed.
       if (key !== "Enter") return;
       target.editing = false;
       submit(target);
