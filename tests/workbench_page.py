@@ -1,5 +1,6 @@
 """Doing a lab in JupyterLab, with a student's clicks and keys. `notebook_browser.py` gives the page."""
 
+import os
 import re
 
 from playwright.sync_api import expect
@@ -123,6 +124,39 @@ class WorkbenchPage:
         self.page.mouse.click(gutter["x"] + gutter["width"] / 2, row["y"] + row["height"] / 2)
         expect(listed).not_to_have_count(before)
         return line
+
+    # The workbench
+
+    def start_cell(self, code):
+        """Type over the workbench's last cell, and run it."""
+        self.go_to("Workbench")
+        editor = self.last_cell().locator(".cm-content")
+        editor.fill(code)
+        editor.press("Control+Enter")
+
+    def last_cell(self):
+        notebook = self.page.locator(".jp-Notebook:visible")
+        cell = notebook.locator(".jp-CodeCell").last
+        expect(cell).to_be_attached()
+        notebook.locator(".jp-WindowedPanel-outer").evaluate("node => node.scrollTo(0, node.scrollHeight)")
+        return cell
+
+    def run_cell(self, code):
+        """Returns its output."""
+        word = os.urandom(4).hex()
+        self.start_cell(f"{code}\nprint('{word}')")
+        output = self.last_cell().locator(".jp-OutputArea")
+        expect(output).to_contain_text(word)
+        return output.inner_text()
+
+    def stop_kernel(self):
+        """The Stop button of the workbench's toolbar."""
+        self.go_to("Workbench")
+        self.page.locator("[data-jp-item-name=interrupt]:visible").click()
+
+    def menu(self, name, item):
+        self.page.get_by_role("menuitem", name=name, exact=True).click()
+        self.page.locator(".lm-Menu-itemLabel").get_by_text(item, exact=True).click()
 
     def hand_in(self, student):
         """Returns Playwright's download."""

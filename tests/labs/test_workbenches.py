@@ -90,7 +90,7 @@ SHOWN = {
         "time": r"^Forwarder: \d+ ns",
         "compiled": r"CompiledForwarder: \d+ ns",
     },
-    "15-pacer": {"schedule": r"^\[0, 333, 66\d, 1000,", "pace": "oversleep", "fill": "mpps"},
+    "15-pacer": {"schedule": r"^\[0, 333, 66\d, 1000,", "pace": "<Figure.*oversleep", "fill": "<Figure.*mpps"},
     "16-app": {"three": r"balancer.*slow", "two": r"^(?!.*slow).*balancer"},
     "final": {
         "up": r"^\['(\w\w:){5}\w\w', '(\w\w:){5}\w\w'\]\nRings",
@@ -111,6 +111,7 @@ def workbench(lab, folder, solved):
         shutil.copy(piece.solution("python"), folder / "labs" / piece.name)
     path = folder / "labs" / lab.name / "workbench.ipynb"
     client = NotebookClient(nbformat.read(path, 4), timeout=280, startup_timeout=120, allow_errors=True)
+    client.widget_registry = {}  # what a cell draws inside an Output widget then counts as the cell's own
     with client.setup_kernel(cwd=path.parent, env=jupyter.environment() | {"JPY_SESSION_NAME": str(path)}):
         cells, kernel = code_cells(path), course.Kernel(client)
         yield (lambda name: kernel.run(cells[name].source)), list(cells)

@@ -67,6 +67,7 @@ export class Replays {
     // "Terminate" only detaches the debugger, and the code would run on.
     service.stopped.connect(() => (sync(), this.end()));
     service.model.callstack.currentFrameChanged.connect((_, frame) => frame && this.showStop(frame));
+    service.eventMessage.connect((_, { event }) => event === "continued" && this.showRunning());
     parts.names.register({ canHandle: ({ path }) => Boolean(this.ownPath(path)), getDisplayName: ({ path }) => path.split("/").pop() });
     const find = sources.find.bind(sources);
     sources.find = (wanted) => this.findEditor(wanted) ?? find(wanted);
@@ -203,6 +204,12 @@ export class Replays {
     this.panel.show(lab.label, this.heading(replay), element("p.niclab-state", {}, state), this.outcome(replay));
   }
 
+  /** The rings that are on show are those of the last stop, and may be out of date from here on. */
+  showRunning() {
+    const state = this.panel.widget?.node.querySelector(".niclab-state.niclab-stop");
+    if (state) state.textContent = this.replay ? "Running…" : "The stop has ended. The tables are as they were then.";
+  }
+
   /** JupyterLab scrolls only as far as the line itself, and so hides the lines that run next. */
   showLinesAround(path, line) {
     const view = this.files.sources().find((each) => each.context.path === path)?.content.editor.editor;
@@ -226,7 +233,7 @@ export class Replays {
     const keys = "F10: next line. F11: step in. F9: continue. Breakpoint: click left of a line number.";
     const left = [
       replay?.case && this.heading(replay, button("End debugging", () => this.end(false))),
-      element("p.niclab-state", {}, place),
+      element("p.niclab-state.niclab-stop", {}, place),
       element("p.niclab-quiet", {}, keys),
       events && [element("h3", {}, "So far"), failureText(events.trimEnd().split("\n").slice(-3).join("\n"))],
       replay?.case && this.outcome(replay),

@@ -6,6 +6,10 @@ const POLL = 2000; // ms. Polling works on every kind of shared folder.
 export class Files {
   constructor(app, documents, editors) {
     Object.assign(this, { app, documents, editors });
+    // A cell runs the file on disk, so it must hold what the student sees.
+    app.shell.currentChanged.connect((_, { newValue }) => {
+      if (newValue?.context?.path.endsWith(".ipynb")) this.saveAll().catch(() => {}); // JupyterLab shows why
+    });
     // `niclab reset` in a terminal, or another editor, may replace a file at any time.
     const poll = async () => {
       const visible = this.sources().filter((each) => each.isVisible && !document.hidden);
