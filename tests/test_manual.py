@@ -26,7 +26,7 @@ def links(page):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    headings = re.findall(r'^#+ (?:<a id="[^"]*"></a>)?(.*)', prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
