@@ -15,10 +15,9 @@ CELLS = {
     "nameless": "niclab.require(False, 'No such cell')",
     "crash": "[][0]",
     "silent": "raise __import__('pydriver').DeviceTimeoutError('the card did not answer')",
-    "spoiled": "state.clear()\nopened = globals().get('opened', 0) + 1\ntime.sleep(1)\n"
-    "opened -= 1\nprint('open:', opened)",
+    "endless": "while True:\n    time.sleep(0.01)",
 }
-CLAIMS = {"stale": "frames: 1", "advised": "fine", "spoiled": "open: 0"}
+CLAIMS = {"stale": "frames: 1", "advised": "fine"}
 
 
 @pytest.mark.slow
@@ -29,15 +28,12 @@ def test_it_catches_each_kind_of_fault(tmp_path, monkeypatch):
     with course.kernel("faulty", allow_errors=True) as kernel:
         course_reorder.load(kernel, "course_stop")
         student = course_reorder.Student("faulty", kernel, CLAIMS)
-        for step in ("advised", "stale", "spoiled"):
+        for step in ("advised", "stale", "endless@0.50"):
             student.take(step)
         assert student.ran[:5] == ["advised", "top", "advised", "prepare", "advised"]
 
-        student.take("spoiled@0.30")
-        student.take("stale")
         for step, complaint in [
             ("stale", "lacks 'frames: 1'"),
-            ("spoiled", "lacks 'open: 0'"),
             ("misadvised", "did not help"),
             ("nameless", r"fits the cells \[\]"),
             ("crash", "crash failed"),
