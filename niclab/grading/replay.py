@@ -35,6 +35,12 @@ class _Over(BaseException):
 class KernelHost(Host):
     """It shares its process with the student's notebook, so it never exits, and leaves nothing behind."""
 
+    @property
+    def _own_files(self) -> list[str]:
+        """A lab that joins the answers to other labs does so in a last file, which is the kit's."""
+        *pieces, last = self._files.values()
+        return [path for path in self._paths if not (pieces and path == last)]
+
     def _confine(self, settings: dict[str, Any]) -> None:
         """No score is given here, and the fence could never be taken down again."""
 
@@ -48,13 +54,13 @@ class KernelHost(Host):
         super()._report(error)
 
     def _debug(self, function: Callable[..., Any], arguments: list[Any]) -> Any:
-        with kernel_debugger.stopping_in(self._paths):
+        with kernel_debugger.stopping_in(self._own_files):
             return function(*arguments)
 
     def run(self) -> None:
         linecache.checkcache()
         try:
-            with kernel_debugger.showing_only(self._paths), suppress(_Over, ConnectionError):
+            with kernel_debugger.showing_only(self._own_files), suppress(_Over, ConnectionError):
                 self.serve()
         finally:
             primitives.observers.remove(self._observe)

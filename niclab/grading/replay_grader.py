@@ -48,7 +48,7 @@ def main(kernel: Kernel, lab: str, step: int | None, seed: int | None, from_star
     except DriverError as error:
         kernel.tell({"error": str(error)})
         return
-    case = {"step": result.number, "title": result.title, "seed": seed, "calls": len(result.calls)}
+    case = {"step": result.number, "title": result.title, "seed": seed}
     text = str(replace(result.failure, story=[])) if result.failure else result.fault
     kernel.tell({"case": case | {"status": result.status, "text": text}})
     if stop:

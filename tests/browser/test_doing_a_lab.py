@@ -118,7 +118,9 @@ def test_the_debugger_stops_in_the_students_file_again_and_again(bench, work, an
 
     bench.stop_kernel()
     expect(bench.state).to_contain_text("has ended")
-    bench.run_cell("import pdb\np = pdb.Pdb(nosigint=True)\np.cmdqueue.append('continue')\np.runcall(lambda: 0)")
+    bench.run_cell(
+        "import pdb\np = pdb.Pdb(nosigint=True)\np.cmdqueue.append('continue')\np.runcall(lambda: 0)"
+    )
     assert bench.debug() == ("tx_batch", first[1] + 2)
     assert bench.key("F9") == ("_publish", line + 2)
     assert bench.key("F9") is None

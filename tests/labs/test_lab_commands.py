@@ -13,6 +13,7 @@ from commands import NICLAB, Running, error_of, result_of, run
 import niclab
 from niclab import workspace
 from niclab.grading.catalogue import find_lab
+from niclab.grading.progress import Progress
 
 LAB = find_lab("05-transmit")
 NO_EVENT_INDEX = ("if queue.features & Feature.EVENT_IDX:", "if False:")
@@ -73,6 +74,33 @@ def test_reset_keeps_each_piece_of_work_that_it_replaces(folder):
     assert (folder / "transmit.py").read_bytes() == LAB.starter("python").read_bytes()
 
 
+def test_a_notebooks_grade_is_remembered_until_a_reset(folder):
+    solve(folder, "packet.free()", "pass")
+    niclab.grade("5", seed=9)
+    niclab.grade("5", solution=True)  # which is not the student's work
+    assert Progress(folder.parents[1]).last_failure(LAB) == ("python", 3, 9)
+    assert "Step 3, hint 1" in run("hint", "5").stdout
+    run("reset", "5")
+    progress = Progress(folder.parents[1])
+    assert progress.score(LAB) is None and progress.last_failure(LAB) is None
+
+
+def test_restore_brings_any_version_back_and_loses_none(folder):
+    answer = folder / "transmit.py"
+    assert "no earlier version" in error_of("restore", "5")
+    for work in ("first", "second"):
+        answer.write_text(work)
+        run("reset", "5")
+    newer, older = run("restore", "5", "--list").stdout.split()
+    run("restore", "5")
+    assert answer.read_text() == "second"
+    answer.write_text("third")
+    run("restore", "5", older)
+    assert answer.read_text() == "first"
+    assert {path.read_text() for path in folder.glob("earlier/*")} == {"first", "second", "third"}
+    assert newer in error_of("restore", "5", "../README.md")
+
+
 def test_a_renamed_answer_is_pointed_out(folder):
     (folder / "transmit.py").rename(folder / "Transmit (1).py")
     assert "is it Transmit (1).py?" in run("grade", "5").stdout
@@ -118,9 +146,12 @@ def test_debug_stops_in_the_students_c(folder, debugger):
         pytest.skip(f"it needs {debugger}")
     text = LAB.solution("c").read_text()
     (folder / "transmit.c").write_text(text.replace("niclab_packet_free(frame->pieces[i]);", ""))
-    typed = "print 1000 + (uint16_t)(tx->queue->used->idx - tx->last_used)\nquit\n"
+    typed = "ring\nprint 1000 + (uint16_t)(tx->queue->used->idx - tx->last_used)\nquit\n"
     shown = run("debug", "5", "--lang", "c", "--debugger", debugger, input=typed).stdout
     assert re.search(r"reclaim_sent ?\(tx=\w+\)\s+at .*transmit.c:", shown) and re.search(
         r"\b1\d{3}\n", shown
+    )
+    assert re.search(r"<tx queue of \d+: .*desc.addr.* 0x[0-9a-f]{8,} .*<- .*avail.idx", shown, re.DOTALL), (
+        shown
     )
     assert "a leak" in shown and (debugger == "lldb" or f"{folder / 'transmit.c'}:" in shown)

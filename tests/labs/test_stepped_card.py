@@ -53,7 +53,14 @@ def test_an_access_of_the_wrong_width_is_blamed_on_its_line():
             "p self.regs.rttdcs",
             ("start_transmitter()", "rttdcs = 0x"),
         ),
-        (RINGS, "c", 4, "rx->desc[rx->tail].status = 0;", "print rx->size", (", rx_batch (rx=", "$1 = 24")),
+        (
+            RINGS,
+            "c",
+            4,
+            "rx->desc[rx->tail].status = 0;",
+            "print rx->size\nring",
+            (", rx_batch (rx=", "$1 = 24", "<rx ring of 24>", "DD | EOP", "<- clean"),
+        ),
     ],
 )
 def test_debug_stops_in_the_call_that_fails(

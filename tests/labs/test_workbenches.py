@@ -90,7 +90,11 @@ SHOWN = {
         "time": r"^Forwarder: \d+ ns",
         "compiled": r"CompiledForwarder: \d+ ns",
     },
-    "15-pacer": {"schedule": r"^\[0, 333, 66\d, 1000,", "pace": "<Figure.*oversleep", "fill": "<Figure.*mpps"},
+    "15-pacer": {
+        "schedule": r"^\[0, 333, 66\d, 1000,",
+        "pace": "<Figure.*oversleep",
+        "fill": "<Figure.*mpps",
+    },
     "16-app": {"three": r"balancer.*slow", "two": r"^(?!.*slow).*balancer"},
     "final": {
         "up": r"^\['(\w\w:){5}\w\w', '(\w\w:){5}\w\w'\]\nRings",

@@ -175,6 +175,7 @@ export class Replays {
   async end(quiet = true) {
     const { replay } = this;
     if (!replay) return;
+    replay.wasEnded = true;
     replay.quiet = quiet && this.service.isStarted;
     await replay.kernel.interrupt();
     await replay.ended;
@@ -200,7 +201,8 @@ export class Replays {
     const { lab, error } = replay;
     if (error) return this.panel.problem(lab.label, error);
     if (!replay.case) return this.panel.say(lab.label, "Debugging has ended.");
-    const state = replay.case.calls ? "Debugging has ended." : "Your file could not be run, so there is nothing to stop in.";
+    const why = " It never stopped: either none of your functions was reached, or this step runs them compiled.";
+    const state = `Debugging has ended.${replay.hasStopped || replay.wasEnded ? "" : why}`;
     this.panel.show(lab.label, this.heading(replay), element("p.niclab-state", {}, state), this.outcome(replay));
   }
 
@@ -221,6 +223,7 @@ export class Replays {
   async showStop(frame) {
     const path = this.ownPath(frame.source?.path);
     const { replay, service } = this;
+    if (replay) replay.hasStopped = true;
     replay?.stopped();
     if (!path) return;
     const request = { expression: `${REPLAY}.view(locals())`, frameId: frame.id, context: "clipboard" };
