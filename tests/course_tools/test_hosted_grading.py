@@ -47,6 +47,14 @@ def test_an_answer_is_graded_out_of_reach_of_seeds_and_results(autograder, conta
     assert f"--seed {seed}" in results["tests"][4]["output"]
 
 
+@pytest.mark.slow
+def test_an_answer_for_the_earlier_names_gets_no_score_and_the_reason(autograder):
+    lay(autograder, {"submission/transmit.py": PARTLY.replace(b"packet.free()", b"self.pool.free(packet)")})
+    grade = f"{shlex.quote(sys.executable)} -m niclab.course.gradescope /mnt/autograder"
+    results = json.loads(run_apart(f"{grade}\ncat /mnt/autograder/results/*", autograder=autograder))
+    assert list(results) == ["output"] and "names of an earlier kit" in results["output"]
+
+
 def test_a_hand_in_without_an_answer_is_told_what_was_expected(autograder):
     gradescope.main(lay(autograder, {"submission/transmit.docx": "?"}))
     results = json.loads((autograder / "results/results.json").read_text())
