@@ -231,7 +231,11 @@ class Lab:
 
     def _ask_for_memory(self) -> bool:
         private = isinstance(self._place, tuple)  # then no other notebook has any of its memory
-        return not private and takeover.ask_for_memory(str(self._place))
+        if private or not takeover.ask_for_memory(str(self._place)):
+            return False
+        for name in list(self.ports)[:1]:  # By the time it answers, an embedded lab has seen the other go.
+            self.holder(name)
+        return True
 
     @property
     def _held(self) -> dict[str, Held]:

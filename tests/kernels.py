@@ -55,7 +55,8 @@ class Notebook:
         for output in self._outputs():
             printed += output.get("text") or output.get("data", {}).get("text/plain", "")
             shown += output.get("traceback", [])
-        reply = self.client.get_shell_msg(timeout=PATIENCE)["content"]
+        replies = iter(lambda: self.client.get_shell_msg(timeout=PATIENCE), None)
+        reply = next(each for each in replies if each["parent_header"]["msg_id"] == self._request)["content"]
         return Outcome(
             printed.strip(), reply.get("ename", ""), re.sub(r"\x1b\[[\d;]*m", "", "\n".join(shown))
         )

@@ -110,6 +110,8 @@ def kept_idle(patience: float) -> Iterator[bool]:
                 _changed.wait(SETTLE / 5)
             if idle := settled():
                 _kept_idle_by = me  # First, or widgets that take turns to draw would never leave a gap.
+                # A handler that raised never said that it had ended, and its subshell may be gone since.
+                _handlers.intersection_update(thread.ident for thread in threading.enumerate())
                 idle = _changed.wait_for(lambda: not _handlers, patience)
         yield idle
     finally:

@@ -15,7 +15,7 @@ from niclab.notebook import frames
 PATIENCE = 5.0  # seconds; after that, or if Stop is pressed again, the cell stops wherever it is
 # The kit's functions of these names run to their end.
 WHOLE = frozenset(
-    {"connect", "open", "device", "plug", "watch", "close", "release", "call", "start"}
+    {"connect", "open", "device", "plug", "watch", "close", "release", "Channel.call", "start"}
     | {"alloc", "free", "rx_batch", "tx_batch", "reclaim_sent", "queue_more", "take_more", "step"}
 )
 
@@ -39,7 +39,7 @@ def _unfinished(innermost: FrameType | None) -> FrameType | None:
     for frame, _ in traceback.walk_stack(innermost):
         if frames.is_users(frame) or frame.f_code is checkpoint.__code__:
             break
-        if frames.is_kit(frame) and frame.f_code.co_name in WHOLE:
+        if frames.is_kit(frame) and WHOLE & {frame.f_code.co_name, frame.f_code.co_qualname}:
             found = frame
     return found
 

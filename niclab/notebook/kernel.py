@@ -49,8 +49,9 @@ def install(shell: Any) -> None:
     shell.events.register("pre_run_cell", cells.begin)
     shell.events.register("pre_run_cell", kernel_debugger.resume_tracing)
     shell.events.register("post_run_cell", cells.end)
-    if shell.parent_header.get("msg_type") == "execute_request":  # the cell that imports niclab
-        cells.begin(None)
+    in_cell = shell.parent_header.get("msg_type") == "execute_request"
+    if in_cell and threading.current_thread() is threading.main_thread():
+        cells.begin(None)  # the cell that imports niclab
     if not shell.custom_exceptions:  # IPython has room for one handler, and the user's own comes first
         shell.set_custom_exc(errors.HANDLED, errors.show)
     shell.magics_manager.register_lazy("cython", "niclab")
