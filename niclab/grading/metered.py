@@ -61,7 +61,8 @@ class Trial:
         self._calls = self._lines = self._paths_with_gil = 0
         for counter in _gil:
             counter.value = 0
-        if counting := sys.gettrace() is None:  # a debugger needs the one trace function for itself
+        # A debugger needs the one trace function, or the one profile function, for itself.
+        if counting := sys.gettrace() is None and sys.getprofile() is None:
             sys.settrace(self._count_line)
             sys.setprofile(self._count_call)
         try:
