@@ -78,7 +78,7 @@ def wrong_solution(lab: LabInfo, wrong: Wrong, seed: int) -> Iterator[str]:
 
 
 def workbench(lab: LabInfo) -> Iterator[str]:
-    """It runs in a student's folder, on the student's own file, shows a widget, and ends with the score."""
+    """It runs in a student's folder, on the student's own file, shows a picture, and ends with the score."""
     import nbclient.exceptions
     import nbformat
 
@@ -94,8 +94,8 @@ def workbench(lab: LabInfo) -> Iterator[str]:
             yield f"workbench.ipynb fails on the reference:\n{error}"
             return
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
-    if not any("application/vnd.jupyter.widget-view+json" in data for data in shown):
-        yield "workbench.ipynb shows no widget"
+    if not any("application/vnd.jupyter.widget-view+json" in data or "image/png" in data for data in shown):
+        yield "workbench.ipynb shows no widget and no plot"
     last, most = shown[-1].get("text/plain", "") if shown else "", sum(step.points for step in steps_of(lab))
     if not ((lab.uses or str(folder) in last) and last.endswith(f" {most} / {most} points")):
         yield f"workbench.ipynb should end with `niclab.grade`, at full marks:\n{last}"
