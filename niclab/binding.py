@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from niclab import files, platforms
+from niclab.notebook import takeover
 from pydriver import PortError, SetupError, cards
 from pydriver.platforms import vfio_binding
 from pydriver.platforms.linux import PciFunction
@@ -99,6 +100,7 @@ def _holding(functions: list[PciFunction], command: str) -> Iterator[None]:
         raise SetupError(f"only root can move a card between drivers: run `sudo niclab {command}`")
     with ExitStack() as locks:
         for function in functions:
+            takeover.ask_for_card(function)
             locks.callback(os.close, function.lock())
         yield
 

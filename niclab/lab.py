@@ -88,7 +88,9 @@ class Lab:
     def __init__(self, platform: Platform, legacy: bool = False) -> None:
         self._legacy = legacy
         # Connections to the same place compete for the same ports.
-        self._place: object = platform.socket_path if isinstance(platform, EmbeddedPlatform) else None
+        self._place: object = (
+            platform.socket_path if isinstance(platform, EmbeddedPlatform) else takeover.THIS_MACHINE
+        )
         self._watchers: list[Device] = []  # of ports that are driven through another platform than ours
         self.before_close: list[Callable[[], None]] = []  # how a thread that uses the pool is stopped
         self._reconnect: Callable[[], Platform] | None = None

@@ -156,6 +156,7 @@ def _tester(
     from niclab.traffic import Tester
 
     port = port or next(iter(lab.ports))
+    lab.make_free(port)  # An idle notebook that has it gives up the far end too.
     if to is None:
         to = lab.platform.port(port).peer
         if to and (holder := lab.holder(to)):

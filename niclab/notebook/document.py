@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-LONGEST_NAME = 70
 _COMPILED_NAME = re.compile(r"^(?:def|cpdef|class|cdef class)\b[^(:=\n]*?(\w+)\s*[(:]", re.MULTILINE)
 
 
@@ -27,7 +26,7 @@ class Cell:
     def __str__(self) -> str:
         """Words by which a reader finds it."""
         lines = [line.strip() for line in self.source.splitlines() if line.strip()] or [""]
-        line = lines[0].removeprefix("# ")[:LONGEST_NAME]
+        line = lines[0].removeprefix("# ")
         if self.first_in_notebook:
             return f'the cell "{line}" at the top of the notebook'
         if self.first_under_heading and not lines[0].startswith("# "):

@@ -8,10 +8,13 @@ from niclab.notebook import requests
 from niclab.notebook.requests import Answer
 from pydriver.errors import PortBusyError
 from pydriver.platform import Holder, notebook_name
+from pydriver.platforms.linux import PciFunction
+
+THIS_MACHINE = "this machine"  # the place of all ports on sysfs and vfio. An embedded lab's is its socket
 
 
 def this_process() -> str:
-    """How others name it. A command that a cell has started inherits the notebook's name."""
+    """How other processes name it."""
     if notebook := os.environ.get("JPY_SESSION_NAME"):
         return notebook_name(notebook)
     program = Path(sys.argv[0])
@@ -51,6 +54,12 @@ def ask_for_port(holder: Holder, place: str, port: str) -> None:
                 f"{port} is held by {holder}, which is running a cell or is stopped in a debugger. "
                 "Wait until it has finished, or press Stop there. Then try again."
             )
+
+
+def ask_for_card(function: PciFunction) -> None:
+    """For a command that gives a card to a driver of the kernel's."""
+    if holder := function.holder():
+        ask_for_port(holder, THIS_MACHINE, function.name)
 
 
 def ask_for_memory(place: str) -> bool:

@@ -40,6 +40,8 @@ def linux_bridge(lab: Lab, left: str, right: str) -> Iterator[None]:
         else:
             if os.geteuid():
                 raise SetupError("giving lab ports to Linux's bridge needs root: run this with sudo")
+            for name in (left, right):
+                lab.make_free(name)
             functions = [PciFunction(lab.ports[name]) for name in (left, right)]
             interfaces = [_kernel_interface(function) for function in functions]
             # The kernel hands a card back when its namespace ends, but takes a moment for it.

@@ -265,7 +265,9 @@ class Traffic(Widget):
             devices = [nic.device for nic in self._nics if isinstance(nic, Nic)] + [
                 s.device for s in self._bare
             ]
-            reason = self._lost_because or ("" if self._lab or not devices else devices[0].closed_because)
+            reason = self._lost_because or (self._lab.released_because if self._lab else "")
+            if devices and not self._lab:
+                reason = devices[0].closed_because
             troubles.append(f"These devices are closed: {reason}" if reason else "These devices are closed.")
         return [
             self._controls(),

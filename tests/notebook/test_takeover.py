@@ -2,11 +2,13 @@
 
 import os
 import signal
+import socket
 
 import psutil
 import pytest
 from bench import PATIENCE, eventually, frames, is_running, other_process
 from commands import result_of
+from debug_session import debugging
 from kernels import notebook
 
 import niclab
@@ -95,6 +97,28 @@ def test_a_busy_holder_keeps_its_ports_and_is_named(first, lab, monkeypatch):
     assert first.run(3) == first.run(3) == "1", "a request that was given up must take nothing"
 
 
+def test_a_notebook_at_a_breakpoint_keeps_its_port_until_the_cell_has_ended(lab, tmp_path):
+    (tmp_path / "mine.py").write_text("def send(nic):\n    nic.send([bytes(60)])\n")
+    with debugging(tmp_path) as session:
+        session.break_at(str(tmp_path / "mine.py"), 2)
+        assert session.run("import niclab, mine\nmine.send(niclab.connect().open('a0'))")["name"] == "send"
+        with pytest.raises(PortBusyError, match="stopped in a debugger"):
+            lab.open("a0")
+        assert session.resume() is None
+        lab.open("a0")
+
+
+def test_a_request_that_makes_no_sense_changes_nothing(first):
+    first.run(2)
+    for nonsense in (b"", b"\xff\n", b"[]\n", b'{"request": "port"}\n', b'{"request": 1, "x": 2}\n'):
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(str(requests.socket_path(first.pid)))
+            connection.sendall(nonsense)
+            connection.shutdown(socket.SHUT_WR)
+            assert b"done" not in connection.makefile("rb").read()
+    assert first.run(3) == "1"
+
+
 def test_a_program_that_holds_the_port_is_named_in_one_line(first):
     with other_process("nic = lab.open('a0'); print('up')") as holder:
         [line] = first.attempt(2).shown.splitlines()
@@ -126,10 +150,28 @@ def test_cells_that_run_again_and_again_use_nothing_up(tmp_path):
 
         again.run(0)
         use()
-        assert len({use() for _ in range(8)}) == 1
+        counts, descriptors = zip(*(use() for _ in range(10)), strict=True)
+        assert len(set(counts)) == 1
+        assert (
+            max(descriptors) - min(descriptors) < 8
+        )  # IPython opens a few now and then, to save its history
         qemu = again.run(4)
         assert again.run(4) != qemu
         eventually(lambda: not is_running(qemu))
+
+
+def test_an_old_runs_memory_is_not_freed_while_a_card_may_know_its_address(tmp_path):
+    cells = (
+        "import niclab\nlab = niclab.connect()\nblocks = []",
+        "lab.device('a0')",
+        "blocks += [lab.alloc_dma(64)]",
+    )
+    with notebook(tmp_path / "again.ipynb", *cells) as again:
+        for cell in (0, 1, 2, 2):
+            again.run(cell)
+        assert again.run("[each.closed for each in blocks]") == "[False, False]"
+        again.run(1)
+        assert again.run("[each.closed for each in blocks]") == "[True, False]"
 
 
 def test_a_lab_that_was_closed_on_purpose_stays_closed(first):

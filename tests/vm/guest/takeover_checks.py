@@ -59,6 +59,13 @@ def test_a_command_ends_a_notebooks_traffic(books, platform, traffic):
     assert first.run("print(app.running, lab.closed)") == "False True"
 
 
+def test_unbind_takes_the_cards_from_a_notebook(books):
+    first, _ = books
+    first.run(OPEN.format("vfio"))
+    subprocess.run(["niclab", "unbind"], check=True, capture_output=True)
+    assert "taken over by the command `niclab unbind`" in first.attempt(SEND).shown
+
+
 def test_a_busy_notebook_keeps_its_port(books, lab):
     _, second = books
     second.run(OPEN.format("sysfs"))
