@@ -126,7 +126,7 @@ def scenes(book):
     yield "indirect", book.show("Rings(card, 'tx', 5)")
     yield "diagnosis-note", book.show("Diagnosis(card)")
     yield "merged", (widget := book.show(MERGED))
-    book.run("card.device.close()")
+    book.run("lab.device('b0');")
     expect(widget).to_contain_text("This device is closed")
     yield "closed", widget
     yield "difference", book.show(FORGETFUL)

@@ -191,9 +191,8 @@ class TapeWidget(Widget):
             if subject.nic:
                 controls += [parts.button(f"Record one {run.upper()}", "record", run) for run in ("tx", "rx")]
             controls.append(parts.button("● Record my cells", "start"))
-        recorders = h("span.row.live", controls)
-        if len(self.trace):
-            drawn = self._draw_trace(recorders)
-        else:
-            drawn = h("div.row", recorders, parts.note("Nothing has been recorded."))
-        return [h("div.panel", drawn), parts.note(remark) if remark else None]
+        if not len(self.trace):
+            return h("div.row", controls, parts.note(remark or "Nothing has been recorded."))
+        # Stepping goes on working, so beside a trace the reason is only a tooltip.
+        short = h("span.dim", "Recording is not possible", title=remark) if remark else None
+        return h("div.panel", self._draw_trace(h("span.row.live", controls, short)))
