@@ -51,7 +51,9 @@ class Kernel:
         """Run some code as a cell. Returns the text that it shows, and its error output if it has one."""
         import nbformat
 
-        cell = self._client.execute_cell(nbformat.v4.new_code_cell(source), 0, **options)
+        ran = self._client.nb.cells  # nbclient looks there for a display that is updated in place
+        ran.append(nbformat.v4.new_code_cell(source))
+        cell = self._client.execute_cell(ran[-1], len(ran) - 1, **options)
         errors = [output for output in cell.outputs if output.output_type == "error"]
         return "".join(map(_text, cell.outputs)), errors[-1] if errors else None
 

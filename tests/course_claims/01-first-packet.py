@@ -5,7 +5,7 @@ SHOWN = {
     "open": r"0x0f \(ACKNOWLEDGE",
     "frame": r"^63 bytes",
     "send": r"the same bytes: True.*hello from a notebook",
-    "trace": r"^[^R]*tx\.desc[^R]*write barrier.*tx\.avail\.idx <- 0x0002"
+    "trace": r"^[^R]*tx\.desc[^R]*write barrier.*tx\.avail\.idx <- 0x0001"
     r"[^R]*REGISTER a0 write queue_notify <- 0x0001\n$",
     "tx-ring": r"idx=1\).*idx=1\).*slot 0 names descriptor 0:.*len=75, flags=0",
     "rx-ring": r"idx=8\).*idx=0\).*(flags=WRITE.*){8}",
