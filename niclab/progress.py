@@ -4,6 +4,7 @@ import html
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 # It is told the share of the work that is done, and what is being tried.
 Progress = Callable[[float, str], None]
@@ -36,7 +37,8 @@ def _in_notebook() -> Iterator[Progress]:
     """Plain HTML that is replaced in place. Unlike a widget, it needs no kernel to be shown again."""
     from IPython.display import DisplayHandle
 
-    output, started, reached = DisplayHandle(), time.monotonic(), 0.0
+    output: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+    started, reached = time.monotonic(), 0.0
 
     def bar(words: str) -> dict[str, str]:
         return {

@@ -1,4 +1,4 @@
-"""Every widget and tab in its fullest state, on a laptop's screen: for the test of their size, and for pictures."""
+"""Every widget and tab in its fullest state, on a laptop's screen: for a size test and for pictures."""
 
 from pathlib import Path
 
@@ -32,7 +32,7 @@ Rings(card, "tx", 1)
 """
 INDIRECT = """
 def send():
-    card.send_in_pieces(bytes(frame), [5], indirect=True)  # a line that is too long for the listing, so it has to wrap
+    card.send_in_pieces(bytes(frame), [5], indirect=True)
 stepper = Stepper(card, send); stepper.position = 9; stepper
 """
 MERGED = """
@@ -165,7 +165,8 @@ def scenes(book):
 
 # What would make a student scroll the notebook, or scroll sideways, to see all of a widget.
 _MISFITS = """widget => {
-  const room = document.querySelector(".jp-WindowedPanel-outer").clientHeight, frame = widget.getBoundingClientRect();
+  const room = document.querySelector(".jp-WindowedPanel-outer").clientHeight;
+  const frame = widget.getBoundingClientRect();
   const found = frame.height > room ? [`it is ${frame.height}px high, and there are ${room}px`] : [];
   for (const each of widget.querySelectorAll("div")) {
     if (getComputedStyle(each).overflowX !== "visible" && each.scrollWidth > each.clientWidth + 1)
@@ -175,10 +176,10 @@ _MISFITS = """widget => {
     const a = part.getBoundingClientRect(), b = whole.getBoundingClientRect();
     return a.top >= b.top - 1 && a.bottom <= b.bottom + 1 && a.left >= b.left - 1 && a.right <= b.right + 1;
   };
-  const boxes = {".line.current": ".lines", ".refusal": ".body", ".hex > :first-child": ".body", ".slots": ".body"};
+  const boxes = {".line.current": ".lines", ".refusal, .hex > :first-child, .slots": ".body"};
   for (const [part, whole] of Object.entries(boxes)) {
     for (const each of widget.querySelectorAll(part))
-      if (!inside(each, each.closest(whole))) found.push(`${part} is cut off`);
+      if (!inside(each, each.closest(whole))) found.push(`.${each.className} is cut off`);
   }
   const body = widget.querySelector(".body");
   if (body.scrollHeight > body.clientHeight + 1) found.push("the body scrolls");

@@ -18,7 +18,7 @@ def bit_table(value: Value, changed: int = 0, flip: Callable[[int], parts.Action
         level = value >> bit & 1
         name = f"bit {bit}" + (f", {owners[bit].name}" if bit in owners else "")
         marks = {"set": level, "changed": changed >> bit & 1, "unnamed": owners and bit not in owners}
-        face = [h("span.place", bit), level]
+        face: Child = [h("span.place", bit), level]
         if flip is None:
             return h("td", h("span.bit", face, when=marks))
         pressed = str(bool(level)).lower()
