@@ -283,7 +283,8 @@ class Lab:
         for name, device in self._platform.devices.items():  # a graph or a widget may be the one to close it
             device.closing_because = by_port.get(name) or reason or device.closing_because
         with ExitStack() as closing:  # in reverse, and each even if another fails
-            closing.callback(lambda: self in _connected and _connected.remove(self))
+            if self in _connected:
+                closing.callback(_connected.remove, self)
             closing.callback(self._platform.close, reason)
             for watcher in self._watchers:
                 closing.callback(watcher.close, reason)

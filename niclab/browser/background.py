@@ -31,7 +31,7 @@ def _traffic(kernels: Any) -> dict[str, tuple[int, list[str]]]:
 class Traffic(Handler):
     async def get(self) -> None:
         running = _traffic(self.kernel_manager)
-        sessions = await self.session_manager.list_sessions()
+        sessions = await self.session_manager.list_sessions()  # type: ignore[no-untyped-call]
         paths = {session["kernel"]["id"]: session["path"] for session in sessions}
         notebooks = [
             {"kernel": kernel, "path": paths.get(kernel, ""), "runs": runs}

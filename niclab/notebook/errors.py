@@ -88,7 +88,7 @@ def _is_users_bug(cause: BaseException | None) -> bool:
 
 def _undefined(shell: Any, error: NameError) -> list[str] | None:
     run = activity.current()
-    cell = error.name and document.cell_that_defines(error.name, run and run.cell, shell.transform_cell)
+    cell = document.cell_that_defines(error.name or "", run.cell if run else None, shell.transform_cell)
     if not cell:
         return None
     error.args = (f"{error.name!r} is not defined yet. Run {cell} first, and then run this cell again.",)

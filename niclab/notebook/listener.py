@@ -27,7 +27,7 @@ def start() -> None:
     listener.bind(str(requests.socket_path(pid)))
     listener.listen()
     os.register_at_fork(after_in_child=listener.close)
-    atexit.register(lambda: os.getpid() == pid and requests.forget(pid))
+    atexit.register(lambda: requests.forget(os.getpid()))
     background.observers.append(publish_traffic)
     _in_thread(lambda: _listen(listener))
 
