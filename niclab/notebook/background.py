@@ -35,7 +35,7 @@ def add(owner: object, running: Running) -> None:
     """It stops when the cell that started it is run again."""
     with _lock:
         _running[owner] = running
-    activity.on_rerun(lambda: running in background() and running.stop())
+    activity.on_rerun(lambda: stop([each for each in background() if each is running]))
     _tell()
 
 
