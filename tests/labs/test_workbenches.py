@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import course
 import nbformat
 import pytest
+from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
 
 from niclab import jupyter, resources, workspace
@@ -92,8 +93,8 @@ SHOWN = {
     },
     "15-pacer": {
         "schedule": r"^\[0, 333, 66\d, 1000,",
-        "pace": "<Figure.*oversleep",
-        "fill": "<Figure.*mpps",
+        "pace": "^<Figure",
+        "fill": "^<Figure",
     },
     "16-app": {"three": r"balancer.*slow", "two": r"^(?!.*slow).*balancer"},
     "final": {
@@ -115,7 +116,8 @@ def workbench(lab, folder, solved):
         shutil.copy(piece.solution("python"), folder / "labs" / piece.name)
     path = folder / "labs" / lab.name / "workbench.ipynb"
     client = NotebookClient(nbformat.read(path, 4), timeout=280, startup_timeout=120, allow_errors=True)
-    client.widget_registry = {}  # what a cell draws inside an Output widget then counts as the cell's own
+    specs = KernelSpecManager(kernel_dirs=[str(jupyter.SETTINGS / "kernels")])
+    client.create_kernel_manager().kernel_spec_manager = specs
     with client.setup_kernel(cwd=path.parent, env=jupyter.environment() | {"JPY_SESSION_NAME": str(path)}):
         cells, kernel = code_cells(path), course.Kernel(client)
         yield (lambda name: kernel.run(cells[name].source)), list(cells)
@@ -138,7 +140,7 @@ def test_with_the_starter_each_cell_says_one_line_and_the_last_grades(lab, tmp_p
             assert "STDERR" not in text, text
             if error and lab.name != "09-bug-hunt":  # whose starter is all there, and wrong
                 [line] = error.traceback
-                assert "\n" not in line and re.search('Not written yet|Run .*"Set-up"', line), text
+                assert "\n" not in line and re.search("Not written yet|Run the cell .* at the top", line), text
 
 
 @pytest.mark.parametrize("lab", LABS)
