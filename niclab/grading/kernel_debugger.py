@@ -19,6 +19,12 @@ def is_on() -> bool:
     return "pydevd" in sys.modules and bool(import_module("debugpy").is_client_connected())
 
 
+def let_go() -> None:
+    """Leave a breakpoint, as Continue does. Stop needs this, or the debugger holds the cell as it ends."""
+    if is_on():
+        _api().request_resume_thread("*")
+
+
 def resume_tracing(*_: object) -> None:
     """Make breakpoints work again. The kernel calls this before each cell.
 
@@ -26,7 +32,7 @@ def resume_tracing(*_: object) -> None:
     when it raises, which it does if Stop is pressed at a breakpoint.
     """
     if is_on() and threading.current_thread() is threading.main_thread():
-        _api().request_resume_thread("*")  # also forgets a "Next" that ran off the end of the code
+        let_go()  # it also forgets a "Next" that ran off the end of the code
         import_module("debugpy").trace_this_thread(True)
         # pydevd warns that pdb "may cause the debugger to stop working", which this function prevents.
         import_module("pydevd_tracing").TracingFunctionHolder._warn = False
