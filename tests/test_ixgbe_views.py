@@ -83,7 +83,7 @@ def test_rings_follows_a_descriptor_before_and_after_write_back(lab, ends):
     text = do(Rings(b, "rx1", 1), "look")
     assert "tail = 0, head = 3" in text and "DD | EOP" in text and "dport=1337" in text
     assert "from the driver's record" in text and re.search("RSS hash 0x[0-9a-f]{8}", text)
-    assert "destroyed the buffer's address" in do(Rings(lab.watch("a1"), "rx1", 1), "look")
+    assert "overwritten the buffer's address" in do(Rings(lab.watch("a1"), "rx1", 1), "look")
     for source in (b, lab.watch("a1")):
         assert "Descriptor 2◐" in do(Rings(source, "rx1", 2), "look")
         assert "Descriptor 0○" in do(Rings(source, "rx1", 0), "look")

@@ -385,7 +385,7 @@ def test_a_progress_bar_in_a_notebook_is_plain_html_that_says_how_it_ended(monke
 @pytest.fixture
 def html():
     shell = InteractiveShell.instance()
-    formatters.register()
+    formatters.register(shell)
     yield shell.display_formatter.formatters["text/html"].lookup
     InteractiveShell.clear_instance()
 
