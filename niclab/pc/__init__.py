@@ -41,7 +41,8 @@ class _Link:
         self._socket, theirs = socket.socketpair()
         with theirs:
             # A session of its own, because Jupyter's Stop goes to every process in the kernel's group.
-            process = subprocess.Popen(command, stdin=theirs, stdout=theirs, start_new_session=True)
+            fd = theirs.fileno()
+            process = subprocess.Popen(command, stdin=fd, stdout=fd, start_new_session=True)
         self.close = weakref.finalize(self, _end, self._socket, process)
         self._tags = itertools.count()
 
