@@ -28,6 +28,7 @@ MODULES = {
     "niclab.captures": "docs/commands.md",
     "niclab.cdriver": "docs/c-driver.md",
     "niclab.cells": "docs/graph.md",
+    "niclab.pc": "docs/course.md",
     "niclab.model82599": "docs/model82599.md",
     "niclab.traffic": "docs/traffic.md",
     "niclab.graph": "docs/graph.md",
