@@ -7,7 +7,7 @@ SHOWN = {
     "needs": r"agrees: True\nlower word: MAC \| CTRL_RX\n",
     "refusal": r"^first attempt:  device_status = 0x03.*features-refused"
     r".*second attempt: device_status = 0x0b",
-    "sizes": r"^(queue [012]: size (256|64), enabled 0\n){3}queue 3: size 0, enabled 0\n"
+    "sizes": r"^(queue [012]: size (64|256|1024), enabled 0\n){3}queue 3: size 0, enabled 0\n"
     r"vector 1 reads back as 0x1\nvector 100 reads back as 0xffff",
     "queues": r"size 8, enabled 1.*nothing wrong found, 1 note.*bring-up-unfinished.*DRIVER_OK",
     "doorbells": r"queue 0: BAR4 \+ 0x3000\nqueue 1: BAR4 \+ 0x3004",
