@@ -7,7 +7,7 @@ SHOWN = {
     # Whichever side wins the race, no frame comes early, twice, or from an earlier run.
     "buggy": r"^sent b'one' and got \[(b'one')?\]\nsent b'two' and got \[(b'one')?(, )?(b'two')?\]\n"
     r"sent b'three' and got \[(b'one')?(, )?(b'two')?(, )?(b'three')?\]\n$",
-    "difference": r"Mine differs.*queue_notify.*\+[^\n]*tx\.avail\.idx",
+    "difference": r"Mine differs[^\n]*2 only mine[^\n]*2 missing.*\n-[^\n]*tx\.avail\.idx ← 1",
     "stepper": r"queue_notify.*tx\.avail\.idx",
     "diagnosis": r"no-kick",
 }

@@ -164,7 +164,7 @@ export class Replays {
       if (content.ename) replay.error = new Error(content.evalue);
     };
     replay.ended = future.done
-      .catch(() => (replay.error = new Error("the workbench's kernel was restarted or shut down")))
+      .catch(() => (replay.error = new Error("debugging has ended, because the workbench was closed or its kernel was restarted")))
       .then(() => {
         this.replay = null;
         if (!replay.quiet) this.showEnd(replay);
@@ -177,7 +177,7 @@ export class Replays {
     if (!replay) return;
     replay.wasEnded = true;
     replay.quiet = quiet && this.service.isStarted;
-    await replay.kernel.interrupt();
+    if (!replay.kernel.isDisposed) await replay.kernel.interrupt();
     await replay.ended;
   }
 
