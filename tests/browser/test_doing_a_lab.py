@@ -188,11 +188,32 @@ niclab.load_answer("5").Transmitter(card.tx, None, lab.alloc_dma(4096))"""
 
 
 @pytest.mark.long
+def test_the_debugging_notebooks_recipe_and_then_the_button(shared, bench, answer):
+    server, page, _ = shared
+    answer.write_text(NO_HEADER)
+    page.goto(f"{server.origin}/lab/tree/notebooks/08-debugging.ipynb?reset")
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("Idle")
+    page.locator(".jp-DebuggerBugButton:visible").click()
+    expect(page.locator(".jp-NotebookPanel[data-jp-debugger]")).to_be_visible()
+    page.get_by_role("link", name="transmit.py").dispatch_event("click")
+    line = bench.toggle_breakpoint(PUBLISH)
+    page.get_by_role("tab", name="08-debugging").click()
+    bench.menu("Run", "Run All Cells")
+    assert bench.stop() == ("_publish", line)
+
+    page.keyboard.press("F9")
+    assert bench.debug()[0] == "tx_batch", "though the debugger was on in another kernel"
+    bench.press("Reset")
+    expect(page.locator(".jp-DebuggerBreakpoint")).to_have_count(0)
+    expect(bench.editor.get_by_text("Lab 5: transmit")).to_be_in_viewport()
+
+
+@pytest.mark.long
 def test_run_all_with_one_step_written_reaches_the_grade(bench, answer):
     written = SOLUTION[: SOLUTION.index("    def tx_chain")] + SOLUTION[SOLUTION.index("    def _offer") :]
     bench.edit(written + STARTER[STARTER.index("    def tx_chain") :])  # not saved
     bench.go_to("Workbench")
-    expect(bench.page.locator(".jp-StatusBar-Widget, #jp-main-statusbar").first).to_contain_text("Idle")
+    expect(bench.page.locator("#jp-main-statusbar")).to_contain_text("Idle")
     bench.menu("Run", "Run All Cells")
     expect(bench.page.locator(".jp-Notebook")).to_contain_text("Not written yet: step 5")
     expect(bench.last_cell()).to_contain_text(re.compile(r"[1-9]\d* / 22 points"))

@@ -181,6 +181,12 @@ export class Replays {
     await replay.ended;
   }
 
+  /** The file has been replaced, so a stop in it and its breakpoints mean nothing any more. */
+  async forget(path) {
+    await this.end();
+    if (path.endsWith(".py")) await this.service.updateBreakpoints("", [], `${this.root}/${path}`);
+  }
+
   heading({ lab, case: { step, title, seed } }, ...buttons) {
     const again = (label, from_start) => lab.button(label, "debug", { step, from_start });
     return [
@@ -214,7 +220,7 @@ export class Replays {
 
   /** JupyterLab scrolls only as far as the line itself, and so hides the lines that run next. */
   showLinesAround(path, line) {
-    const view = this.files.sources().find((each) => each.context.path === path)?.content.editor.editor;
+    const view = this.files.editorOf(path)?.content.editor.editor;
     if (!view || line > view.state.doc.lines) return;
     view.dispatch({ effects: view.constructor.scrollIntoView(view.state.doc.line(line).from, { yMargin: 110 }) });
   }
@@ -238,7 +244,7 @@ export class Replays {
       replay?.case && this.heading(replay, button("End debugging", () => this.end(false))),
       element("p.niclab-state.niclab-stop", {}, place),
       element("p.niclab-quiet", {}, keys),
-      events && [element("h3", {}, "So far"), failureText(events.trimEnd().split("\n").slice(-3).join("\n"))],
+      events && [element("h3", {}, "So far"), failureText(events.trimEnd().replace(/\n +/g, " ").split("\n").slice(-3).join("\n"))],
       replay?.case && this.outcome(replay),
     ];
     const numbers = values.length ? [{ title: "Numbers and packets", notes: [], headings: [], rows: values }] : [];

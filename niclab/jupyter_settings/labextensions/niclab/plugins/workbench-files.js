@@ -24,6 +24,15 @@ export class Files {
     return this.editors.filter((each) => SOURCE.test(each.context.path));
   }
 
+  editorOf(path) {
+    return this.sources().find((each) => each.context.path === path);
+  }
+
+  /** An editor that was scrolled further than its new text is long would look empty. */
+  showTop(path) {
+    this.editorOf(path)?.content.editor.revealPosition({ line: 0, column: 0 });
+  }
+
   open(path, options) {
     return this.documents.openOrReveal(path, path.endsWith(".md") ? "Markdown Preview" : undefined, undefined, options);
   }
@@ -48,7 +57,7 @@ export class Files {
 
   /** If the file has changed on disk, show it. Unsaved edits stay: JupyterLab asks about those at the next save. */
   async follow(path) {
-    const context = this.sources().find((each) => each.context.path === path)?.context;
+    const context = this.editorOf(path)?.context;
     if (!context?.isReady) return;
     const known = context.contentsModel.hash;
     const { hash } = await this.app.serviceManager.contents.get(path, { content: false, hash: true });

@@ -39,7 +39,7 @@ export class Panel {
     // It takes a third of a laptop's screen, so it gives way to whatever is not a lab.
     shell.currentChanged.connect((_, { newValue }) => {
       const isElsewhere = newValue?.context ? !newValue.context.path.startsWith("labs/") : newValue?.id.startsWith("niclab");
-      if (isElsewhere && newValue !== this.widget) this.widget?.close();
+      if (isElsewhere && newValue !== this.widget) this.close();
     });
   }
 
@@ -63,6 +63,10 @@ export class Panel {
     this.node.replaceChildren(...columns.map((children) => element("div", {}, children)));
     if (!this.widget.isAttached) this.shell.add(this.widget, "down", { activate: false });
     if (!this.widget.isVisible) this.shell.activateById(this.widget.id);
+  }
+
+  close() {
+    this.widget?.close();
   }
 
   say(label, text) {

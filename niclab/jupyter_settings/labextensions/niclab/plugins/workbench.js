@@ -121,7 +121,7 @@ class Lab {
     const terminal = await this.app.commands.execute("terminal:create-new", { cwd: `labs/${this.name}` });
     await terminal.content.ready;
     terminal.content.session.send({ type: "stdin", content: [`${command}\r`] });
-    this.panel.say(this.label, "The C debugger starts in the terminal. There, `ring` draws your queue, `next` runs a line, and `quit` ends it.");
+    this.panel.close(); // the terminal needs the room
   }
 
   async reset() {
@@ -145,7 +145,9 @@ class Lab {
 
   async replaced({ path, kept }, what) {
     this.result = null;
+    await this.replays.forget(path);
     await this.files.follow(path);
+    this.files.showTop(path);
     this.panel.show(
       this.label,
       element("p", {}, `${path.split("/").pop()} is now ${what}.`),
