@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -41,7 +41,8 @@ def draw(report: Report) -> Chart:
         figure = Chart(figsize=(WIDTH, height), layout="constrained")
         figure.suptitle(textwrap.fill(report.title, 80))
         figure.supxlabel(textwrap.fill(summary(report.machine), 140), fontsize="x-small", color="dimgrey")
-        panels, legend = figure.subfigures(1, 1, squeeze=False)[0, 0], {}
+        panels = figure.subfigures(1, 1, squeeze=False)[0, 0]  # so that the legend stays above the machine
+        legend: dict[str, Any] = {}
         for place, (heading, results) in enumerate(groups.items(), 1):
             axes = panels.add_subplot(rows, columns, place, axisbelow=True)
             if _has_bars(results):
@@ -80,8 +81,10 @@ def _lines(axes: Axes, results: list[Result], colours: Mapping[str, str], width:
     for name in dict.fromkeys(each.series for each in results):
         own = [each for each in results if each.series == name]
         x, y = [float(each.case) for each in own], [each.spread.median for each in own]
-        style = {"fmt": "s--", "markerfacecolor": "none"} if own[0].published else {"fmt": "o-"}
-        axes.errorbar(x, y, _whiskers(own), capsize=3, color=colours[name], label=name, **style)
+        style, fill = ("s--", "none") if own[0].published else ("o-", "full")
+        axes.errorbar(
+            x, y, _whiskers(own), fmt=style, fillstyle=fill, capsize=3, color=colours[name], label=name
+        )
     cases = sorted({float(each.case) for each in results})
     if _is_wide(cases):
         axes.set_xscale("log")
@@ -111,9 +114,11 @@ def _bars(axes: Axes, results: list[Result], colours: Mapping[str, str]) -> None
         middles[" ".join(str(case).split())] = y + (len(own) - 1) / 2
         for each in own:
             value, repeated = each.spread.median, len(each.spread.values) > 1
-            look = {"hatch": "///", "edgecolor": "white", "linewidth": 0} if each.published else {}
-            whisker = {"xerr": _whiskers([each]), "capsize": 3} if repeated else {}
-            axes.barh(y, value, 0.9, color=colours[each.series], label=each.series, **look, **whisker)
+            whisker = _whiskers([each]) if repeated else None
+            [bar] = axes.barh(
+                y, value, 0.9, xerr=whisker, capsize=3, color=colours[each.series], label=each.series
+            )
+            bar.set(hatch="///" if each.published else None, edgecolor="white", linewidth=0)
             beside = axes.get_yaxis_transform()
             axes.annotate(rounded(value), (1, y), (5, 0), beside, "offset points", va="center_baseline")
             y += 1
