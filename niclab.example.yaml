@@ -14,7 +14,7 @@ cables: [a, b]
 # For `vagrant up` alone. docs/vm.md has the details.
 vm:
   machines: 1         # 2 gives a generator with the ports a0, b0 and a forwarder with a1, b1
-  memory: 2560        # MiB for each VM
+  memory: 3584        # MiB for each VM
   cpus:               # if empty, 2, or 1 where the CPU is emulated
   huge_pages: 256     # of 2 MiB, taken from the memory
   jupyter_port: 8888  # on the host; if it is taken, a free one is used

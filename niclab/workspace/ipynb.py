@@ -15,9 +15,14 @@ def tidy(text: str | bytes) -> str:
 
     Checksums in students' folders are of this form, so it must not change.
     """
-    cells = [
-        {"cell_type": cell["cell_type"], "id": cell["id"], "metadata": _tags(cell), "source": source}
-        | ({"execution_count": None, "outputs": []} if cell["cell_type"] == "code" else {})
+    cells: list[dict[str, Any]] = [
+        {
+            "cell_type": cell["cell_type"],
+            "id": cell["id"],
+            "metadata": _tags(cell),
+            "source": source,
+            **({"execution_count": None, "outputs": []} if cell["cell_type"] == "code" else {}),
+        }
         for cell in json.loads(text)["cells"]
         if (source := "".join(cell["source"]).splitlines(keepends=True))  # Shift+Enter adds one at the end
     ]

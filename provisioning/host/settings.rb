@@ -13,7 +13,7 @@ module Niclab
     HUGE_PAGE_MIB = 2
     SYSTEM_MIB = 1024 # What Debian, Jupyter and a compiler need beside the huge pages.
     VM_DEFAULTS = {
-      "machines" => "1", "memory" => "2560", "cpus" => "", "huge_pages" => "256", "jupyter_port" => "8888",
+      "machines" => "1", "memory" => "3584", "cpus" => "", "huge_pages" => "256", "jupyter_port" => "8888",
       "work" => "work", "emulate" => "false", "image" => DEBIAN_IMAGE, "image_sha512" => "", "passthrough" => ""
     }.freeze
 

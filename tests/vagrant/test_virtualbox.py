@@ -30,7 +30,7 @@ def test_box_import_configuration_a_second_up_and_destroy(virtualbox):
     assert re.findall(r"Location: +(.*)", laptop.registered("hdds")) == [vm["Storage-0-0"]]
     assert starts_with(laptop, laptop.image)
 
-    board = {"memory": "2560", "cpus": "2", "ioapic": "on", "longmode": "on", "firmware": "BIOS"}
+    board = {"memory": "3584", "cpus": "2", "ioapic": "on", "longmode": "on", "firmware": "BIOS"}
     board |= {"graphicscontroller": "vmsvga", "audio": "none", "boot1": "disk", "uart1": "0x03f8,4"}
     board |= {"uartmode1": "file,/dev/null", "nic1": "nat", "nictype1": "virtio", "nic6": "none"}
     assert {key: vm[key] for key in board} == board
