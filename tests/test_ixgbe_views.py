@@ -87,7 +87,7 @@ def test_rings_follows_a_descriptor_before_and_after_write_back(lab, ends):
     for source in (b, lab.watch("a1")):
         assert "Descriptor 2◐" in do(Rings(source, "rx1", 2), "look")
         assert "Descriptor 0○" in do(Rings(source, "rx1", 0), "look")
-    assert "An empty buffer" in do(Rings(b, "rx", 5), "look")
+    assert "This buffer is empty" in do(Rings(b, "rx", 5), "look")
     assert "dport=1337" in do(Rings(a, "tx", 0), "look")
     send_marked(a, [FRAME], Mark.CHECKSUMS)
     assert "A context descriptor" in do(Rings(a, "tx", 3), "look")

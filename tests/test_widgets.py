@@ -271,6 +271,8 @@ def test_a_slot_that_the_ring_lacks_is_refused(lab, typed):
     do(widget, "look")
     assert "Descriptor 15" in do(widget, "go", "015")
     assert "Descriptor 15" in do(widget, "go", typed) and "from 0 to 15" in refusal(widget)
+    click(widget, "PCI")
+    assert "from 0 to 15" not in click(widget, "Rings")
     assert "Descriptor 7" in click(widget, "Later slots")
     assert "There is no slot 99" in str(Rings(nic, "tx", 99))
 

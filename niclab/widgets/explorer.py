@@ -45,6 +45,7 @@ class Explorer(Widget):
         if not found:
             raise ValueError(f"there is no tab {name!r}; the tabs are {', '.join(self._tabs)}")
         self._open = found[0]
+        self._open._complaint = ""  # what was typed went with the tab
         self._open._act("look")
 
     def _point_at(self, finding: Finding) -> None:
