@@ -90,7 +90,7 @@ def test_rings_follows_a_descriptor_before_and_after_write_back(lab, ends):
     assert "This buffer is empty" in do(Rings(b, "rx", 5), "look")
     assert "dport=1337" in do(Rings(a, "tx", 0), "look")
     send_marked(a, [FRAME], Mark.CHECKSUMS)
-    assert "A context descriptor" in do(Rings(a, "tx", 3), "look")
+    assert "a context descriptor" in do(Rings(a, "tx", 3), "look")
     assert "tx0 queue, 8 slots" in static(Rings(a)).text
 
 
