@@ -39,6 +39,9 @@ def show(
 
 
 def _short_form(shell: Any, error: BaseException, trace: TracebackType) -> list[str] | None:
+    cause = error.__cause__
+    if isinstance(error, DriverError) and isinstance(cause, NotImplementedError) and cause.__traceback__:
+        return _short_form(shell, cause, cause.__traceback__)  # a starter's app, in a graph
     places = list(traceback.walk_tb(trace))
     own = [place for place in places if frames.is_users(place[0])]
     in_files = [place for place in own if place[0].f_globals is not shell.user_global_ns]

@@ -41,3 +41,11 @@ def test_a_later_cell_takes_ports_over_but_only_those_of_its_own_lab():
     ]
     for (source, expected), printed in zip(cells, run_cells(*(source for source, _ in cells)), strict=True):
         assert expected in printed if expected else not printed, (source, printed)
+
+
+def test_in_any_kernel_the_cell_that_imports_the_kit_shows_its_errors_as_messages():
+    cell = nbformat.v4.new_code_cell("import niclab\nniclab.connect().open('z9')")
+    notebook = nbformat.v4.new_notebook(cells=[cell])
+    NotebookClient(notebook, kernel_name="python3", allow_errors=True, startup_timeout=200).execute()
+    [error] = notebook.cells[0].outputs
+    assert "there is no lab port 'z9'" in error.traceback[0] and "Traceback" not in "".join(error.traceback)
