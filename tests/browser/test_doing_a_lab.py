@@ -209,6 +209,18 @@ def test_the_debugging_notebooks_recipe_and_then_the_button(shared, bench, answe
 
 
 @pytest.mark.long
+def test_a_stop_that_a_reloaded_page_left_behind_can_be_ended(shared, bench, answer):
+    server, page, _ = shared
+    answer.write_text(NO_HEADER)
+    first = bench.debug()
+    WorkbenchPage.open(page, server, f"labs/{LAB.name}/README.md")
+    bench.bar.get_by_role("button", name="Debug").click()
+    bench.panel.get_by_role("button", name="Stop that cell").click()
+    expect(bench.panel).to_contain_text("Start again")
+    assert bench.stop() == first
+
+
+@pytest.mark.long
 def test_run_all_with_one_step_written_reaches_the_grade(bench, answer):
     written = SOLUTION[: SOLUTION.index("    def tx_chain")] + SOLUTION[SOLUTION.index("    def _offer") :]
     bench.edit(written + STARTER[STARTER.index("    def tx_chain") :])  # not saved

@@ -2,7 +2,8 @@ SHOWN = {
     "connect": r"def tx_batch",
     "visual": r"handed to a card>\n\[<packet of 60 bytes[^<]*>\]\n$",
     "own": r"^(Your tx_batch is not written yet|frames that arrived: 1\n$)",
-    "pdb": r"packet of 60 bytes.*len=72.*\(1, Avail\([^\n]*idx=0\)\).*_notify.*idx=1\)\n.*frames that arrived: 1\n$",
+    "pdb": r"packet of 60 bytes.*len=72.*\(1, Avail\([^\n]*idx=0\)\).*_notify.*idx=1\)\n"
+    r".*frames that arrived: 1\n$",
     "running": r"before: [^\n]*idx=0\) last_used 0\nafter: [^\n]*idx=5\) last_used 0\n.*(◐.*){5}",
     # Whichever side wins the race, no frame comes early, twice, or from an earlier run.
     "buggy": r"^sent b'one' and got \[(b'one')?\]\nsent b'two' and got \[(b'one')?(, )?(b'two')?\]\n"

@@ -140,7 +140,7 @@ def test_with_the_starter_each_cell_says_one_line_and_the_last_grades(lab, tmp_p
             assert "STDERR" not in text, text
             if error and lab.name != "09-bug-hunt":  # whose starter is all there, and wrong
                 [line] = error.traceback
-                assert "\n" not in line and re.search("Not written yet|Run the cell .* at the top", line), text
+                assert re.fullmatch(".*(Not written yet|Run the cell .* at the top).*", line), text
 
 
 @pytest.mark.parametrize("lab", LABS)

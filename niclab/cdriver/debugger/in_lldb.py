@@ -78,7 +78,7 @@ def summary(value: Any, session: object) -> str:
     kind = value.GetType()
     name = (kind.GetPointeeType() if kind.IsPointerType() else kind).GetUnqualifiedType().GetName()
     try:
-        return shown.VIEWS[name.split()[-1]](Value(value.GetNonSyntheticValue()))
+        return str(shown.VIEWS[name.split()[-1]](Value(value.GetNonSyntheticValue())))
     except FAILURES:  # not set yet, most likely
         return "<unreadable>"
 

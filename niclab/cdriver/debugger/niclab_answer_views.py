@@ -70,7 +70,7 @@ def draw_82599_ring(owner: Value) -> str:
     """`owner` is the starter's struct, which has the descriptors, their number and two slots."""
     members = dict(owner.members())
     name, member = ("rx", "status") if owner["desc"].kind() == "rx_descriptor" else ("tx", "command")
-    marks = {each: int(members[each]) for each in ("clean", "tail") if each in members}
+    marks: dict[str, int] = {each: int(members[each]) for each in ("clean", "tail") if each in members}
     table = [["", "addr", member, "", ""]]
     for n in range(int(owner["size"])):
         each = owner["desc"][n]

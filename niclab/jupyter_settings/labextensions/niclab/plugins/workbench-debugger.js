@@ -7,7 +7,9 @@ import { element, use } from "./jupyter.js";
 import { button, failureText, ringTables } from "./workbench-panel.js";
 
 const { Debugger } = await use("@jupyterlab/debugger");
+const { KernelAPI } = await use("@jupyterlab/services");
 
+const PATIENCE = 1500; // ms
 const CASE = "application/vnd.niclab.replay+json";
 const REPLAY = '__import__("niclab.grading.replay").grading.replay';
 
@@ -116,17 +118,13 @@ export class Replays {
     await Promise.all([...this.gutters.values()].map((each) => each.settled));
     await this.end();
     say("Starting the workbench's kernel…");
+    // A kernel that is held at a breakpoint answers nothing, and after a reload its status is not even known.
+    const running = await this.files.app.serviceManager.sessions.findByPath(lab.workbench);
+    const interrupt = button("Stop that cell", () => KernelAPI.interruptKernel(running.kernel.id));
+    const waiting = element("p", {}, "Waiting for the workbench's kernel. It may be running a cell, or be stopped in one. ", interrupt);
+    const patience = running?.kernel && setTimeout(() => this.panel.show(lab.label, waiting), PATIENCE);
     const notebook = this.files.open(lab.workbench, { activate: false });
-    await notebook.context.ready;
-    await notebook.sessionContext.ready;
-    if (!notebook.sessionContext.session?.kernel) await notebook.sessionContext.changeKernel({ name: "python3" });
-    const { session } = notebook.sessionContext;
-
-    const interrupt = button("Stop that cell", () => session.kernel.interrupt());
-    const waiting = element("p", {}, "The workbench is running a cell, or is stopped in one. Debugging starts when it ends. ", interrupt);
-    const idle = session.kernel.requestExecute({ code: "", silent: true, stop_on_error: false }).done;
-    const patience = setTimeout(() => session.kernel.status === "busy" && this.panel.show(lab.label, waiting), 1000);
-    await idle.finally(() => clearTimeout(patience));
+    const session = await this.idleSession(notebook).finally(() => clearTimeout(patience));
 
     say("Switching the debugger on…");
     await this.switchOn(notebook, session);
@@ -135,6 +133,14 @@ export class Replays {
     const end = button("End debugging", () => this.end(false));
     this.panel.show(lab.label, element("p", {}, "Running the step once, to find the call in which it fails… ", end));
     await this.run(lab, session.kernel, options);
+  }
+
+  async idleSession({ context, sessionContext }) {
+    await context.ready;
+    await sessionContext.ready;
+    if (!sessionContext.session?.kernel) await sessionContext.changeKernel({ name: "python3" });
+    await sessionContext.session.kernel.requestExecute({ code: "", silent: true, stop_on_error: false }).done;
+    return sessionContext.session;
   }
 
   /** As the bug in the notebook's toolbar does, which works only while the notebook has the focus. */
