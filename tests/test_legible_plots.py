@@ -31,7 +31,7 @@ def test_the_check_finds_each_kind_of_fault():
     ]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(6), 15, 51])  # The last two have long numbers in narrow panels.
 def test_a_report_is_legible_for_any_results(seed):
     draw = random.Random(seed)
     numbers = sorted(draw.sample([1, 2, 3, 64, 100, 128, 1000, 1024, 9000, 10_000, 1_000_000], 7))

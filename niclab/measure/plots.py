@@ -46,7 +46,7 @@ def draw(report: Report) -> Chart:
         for place, (heading, results) in enumerate(groups.items(), 1):
             axes = panels.add_subplot(rows, columns, place, axisbelow=True)
             if _has_bars(results):
-                _bars(axes, results, colours)
+                _bars(axes, results, colours, width=WIDTH / columns - 0.5)
                 axes.set(xlabel=heading, ylabel=report.varied if (place - 1) % columns == 0 else "")
             else:
                 _lines(axes, results, colours, width=WIDTH / columns - 1)
@@ -91,7 +91,7 @@ def _lines(axes: Axes, results: list[Result], colours: Mapping[str, str], width:
         axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
     ticks = _spaced(cases, width)
     axes.set_xticks(ticks, [rounded(case) for case in ticks])
-    _scale(axes, axes.yaxis, results)
+    _scale(axes, axes.yaxis, results, steps=7)
 
 
 def _spaced(cases: list[float], width: float) -> list[float]:
@@ -107,7 +107,7 @@ def _spaced(cases: list[float], width: float) -> list[float]:
     return kept
 
 
-def _bars(axes: Axes, results: list[Result], colours: Mapping[str, str]) -> None:
+def _bars(axes: Axes, results: list[Result], colours: Mapping[str, str], width: float) -> None:
     y, middles = 0.0, {}
     for case in dict.fromkeys(each.case for each in results):
         own = [each for each in results if each.case == case]
@@ -125,21 +125,23 @@ def _bars(axes: Axes, results: list[Result], colours: Mapping[str, str]) -> None
         y += BETWEEN_CASES
     axes.set_yticks(list(middles.values()), list(middles))
     axes.set_ylim(y - BETWEEN_CASES - 0.2, -0.8)  # from the top down, as in the table
-    _scale(axes, axes.xaxis, results)
+    digits = max(len(rounded(value)) for each in results for value in each.spread.values)
+    room = width / LETTER_WIDTH - max(map(len, middles)) - digits  # in letters, between names and values
+    _scale(axes, axes.xaxis, results, steps=min(6, max(1, int(room / (digits + 4)))))
 
 
-def _scale(axes: Axes, axis: Axis, results: list[Result]) -> None:
-    """Set up the axis that carries the measured values. Percentages are never drawn logarithmically."""
+def _scale(axes: Axes, axis: Axis, results: list[Result], steps: int) -> None:
+    """Give the axis of the measured values at most `steps` steps. Percentages are never logarithmic."""
     name = "x" if axis is axes.xaxis else "y"
     low, high = min(each.spread.low for each in results), max(each.spread.high for each in results)
     if low > 0 and _is_wide([each.spread.median for each in results]) and "%" not in results[0].unit:
         axes.set(**{f"{name}scale": "log", f"{name}lim": (low / 2, high * 2)})
-        axis.set_major_locator(LogLocator(numticks=6 if name == "x" else 9))
+        axis.set_major_locator(LogLocator(numticks=steps + 1))
         axis.set_minor_formatter(NullFormatter())
     else:
         margin = 0.06 * (max(0, high) - min(0, low)) or 1
         axes.set(**{f"{name}lim": (low - margin if low < 0 else 0, max(0, high) + margin)})
-        axis.set_major_locator(MaxNLocator(4 if name == "x" else 6, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_locator(MaxNLocator(steps, steps=[1, 2, 5, 10], min_n_ticks=2))
     axis.set_major_formatter(FuncFormatter(lambda value, _: rounded(value)))
     axis.grid(alpha=0.3)
 
