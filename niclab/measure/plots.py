@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from niclab.charts import Chart
@@ -38,7 +39,7 @@ def draw(report: Report) -> Chart:
     height = 0.8 + TEXT_HEIGHT * math.ceil(len(colours) / in_a_row)
     height += rows * max(map(_height, groups.values()), default=0)
     with rc_context({"text.parse_math": False}):  # a name with two dollar signs is still a name
-        figure = Chart(figsize=(WIDTH, height), layout="constrained")
+        figure = Chart(figsize=(WIDTH, height), layout=ConstrainedLayoutEngine(w_pad=0.1))
         figure.suptitle(textwrap.fill(report.title, 80))
         figure.supxlabel(textwrap.fill(summary(report.machine), 140), fontsize="x-small", color="dimgrey")
         panels = figure.subfigures(1, 1, squeeze=False)[0, 0]  # so that the legend stays above the machine
