@@ -44,7 +44,7 @@ def record(events):
             a.send([bytes(60)] * 32)
     return trace
 small, large = record(200), record(100_000)
-def spoilt(trace):
+def corrupted(trace):
     return pydriver.Trace(e for n, e in enumerate(trace.events) if n % 97 or e.kind in ("layout", "source"))
 """
 STEP, PAGE, SLOTS = "button.primary", "[aria-label='Later steps']", "[aria-label='Later slots']"
@@ -57,7 +57,7 @@ CASES = [
     ("stepper, 100,000 events", "Stepper(large)", STEP, ".position"),
     ("trace, 200 events", "TraceView(small)", PAGE, ".position"),
     ("trace, 100,000 events", "TraceView(large)", PAGE, ".position"),
-    ("difference, 100,000 events", "TraceView(spoilt(large), large)", PAGE, ".position"),
+    ("difference, 100,000 events", "TraceView(corrupted(large), large)", PAGE, ".position"),
 ]
 LARGE = {CASES[n][0]: CASES[small][0] for n, small in [(2, 1), (4, 3), (6, 5), (7, 5)]}
 CLICK = """(widget, [button, result]) => new Promise((done) => {

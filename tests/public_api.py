@@ -117,8 +117,9 @@ def class_lines(module, name, cls, everything):
     )
     if made and (constructor := call(cls, own.get("__init__"))):
         yield path + constructor
-    public = importlib.import_module(module).__all__
-    inherited = {each for base in cls.__mro__[1:] if base.__name__ in public for each in members(base)}
+    imported = importlib.import_module(module)
+    public = [getattr(imported, each) for each in imported.__all__]
+    inherited = {each for base in cls.__mro__[1:] if base in public for each in members(base)}
     for member in sorted(each for each in own if not each.startswith("_")):
         value, line = getattr(cls, member, None), f"{path}.{member}"
         named = member.isupper() or member in documented(module)

@@ -125,7 +125,7 @@ def _run(command: list[str], folder: Path | None = None) -> str:
         raise SetupError("the C driver needs a C compiler: install gcc or clang, or run ./lab, which does")
     if done.returncode:
         raise BuildError(
-            f"the C driver does not build. Mend it in {source_folder()}, and run this again:\n{said}"
+            f"the C driver does not build. Fix it in {source_folder()}, and run this again:\n{said}"
         )
     return said
 

@@ -51,7 +51,7 @@ def cost(
     nic: Nic = None,
     repeats: Repeats = 5,
     profile: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Name the N dearest functions of each path.")
+        int, typer.Option(metavar="N", min=0, help="Name the N most expensive functions of each path.")
     ] = 0,
     plot: options.Plot = None,
     save: Save = None,

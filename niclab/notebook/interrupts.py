@@ -1,6 +1,6 @@
 """Stop, in a notebook: it waits until the kit has finished what must not be left half done.
 
-A port that is half open, or a ring whose index has moved without its record, would spoil the next cell.
+A port that is half open, or a ring whose index has moved without its record, would break the next cell.
 The drivers know nothing of this. The signal's handler looks at the stack to see where they are.
 """
 

@@ -14,7 +14,7 @@ class Status(Fields):
     DRIVER = Field(1, "The driver knows how to drive it")
     DRIVER_OK = Field(2, "The driver is ready: the device may use the queues")
     FEATURES_OK = Field(3, "Negotiation is over. Stays clear if the device refuses the features")
-    DEVICE_NEEDS_RESET = Field(6, "The device met an error that only a reset mends")
+    DEVICE_NEEDS_RESET = Field(6, "The device met an error that only a reset clears")
     FAILED = Field(7, "The driver has given up")
 
 
