@@ -91,9 +91,8 @@ def _value(name: str, value: Any) -> str:
     if isinstance(value, int):
         return f"{value:#x}" + f" ({value:d})" * (9 < value <= 0xFFFF)
     if isinstance(value, list | tuple | deque) and value and all(type(each) is int for each in value):
-        return " ".join(f"{each:#x}" for each in islice(value, MOST_ITEMS)) + " ..." * (
-            len(value) > MOST_ITEMS
-        )
+        items = [f"{each:#x}" for each in islice(value, MOST_ITEMS)] + ["..."] * (len(value) > MOST_ITEMS)
+        return f"[{', '.join(items)}]"
     return ""
 
 

@@ -78,7 +78,7 @@ def test_rings_and_the_indirect_tables_in_use_are_found_wherever_the_student_kee
     assert ring["rows"][0] == ["0 to 6: all 0x0"]
     assert ring["rows"][1][:4] == ["7", hex(tables.device_address + 32), "0x0", "0x4 INDIRECT"]
     assert table["title"].startswith("self.tables[1]") and table["rows"][0][2] == "0x48"
-    assert shown["values"] == [["count", "0x12c (300)"], ["self.free", "0x2 0xa"]]
+    assert shown["values"] == [["count", "0x12c (300)"], ["self.free", "[0x2, 0xa]"]]
 
 
 def test_a_ring_that_the_student_lays_out_alone_shows_as_words(lab):
