@@ -30,6 +30,10 @@ def test_trials_take_turns():
     assert str(found["b"]) == "3 (1 to 5)"
 
 
+def test_a_small_number_is_written_out():
+    assert str(Spread((7.8249e-05,))) == "0.0000782"
+
+
 def test_a_report_reads_as_text_and_as_a_picture(tmp_path):
     report = example()
     lines = [" ".join(line.split()) for line in str(report).splitlines()]

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TypeVar
 
 from niclab.progress import progress_bar
@@ -35,8 +36,8 @@ class Spread:
 
 
 def rounded(value: float) -> str:
-    """Three digits, or all of those before the point."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    """Three digits, or all of those before the point. A small number has no exponent."""
+    return f"{value:,.0f}" if abs(value) >= 100 else format(Decimal(f"{value:.3g}"), "f")
 
 
 def repeat(trials: Mapping[Key, Callable[[], float]], repeats: int = 5, title: str = "") -> dict[Key, Spread]:
