@@ -14,6 +14,7 @@ from niclab.course import batch, exports, reports
 from niclab.course.book import Book, Earlier, last_run
 from niclab.course.collect import Attempt, Collection, Problem, collect
 from niclab.course.coursefile import Course
+from niclab.course.earlier_grades import EarlierGrades
 from niclab.course.marking import Job
 from niclab.course.policy import Policy, max_score
 from niclab.course.roster import Student, read_roster
@@ -76,7 +77,11 @@ def run(
         seen |= {student for each in found.problems for student in each.students}
         students = roster.students if roster else sorted(seen | policy.overridden, key=lambda each: each.id)
         found.problems += list(_vanished(before, found, students, list(labs), course))
-        tried = [(attempt, results[key]) for attempt, key in zip(found.attempts, keys, strict=True)]
+        earlier = EarlierGrades(out)
+        tried = [
+            (attempt, earlier.kept_or(attempt, results[key]))
+            for attempt, key in zip(found.attempts, keys, strict=True)
+        ]
         rows = policy.grades(students, list(labs), tried, found.problems)
         totals = {student: policy.total(row.values()) for student, row in rows.items()}
         book = Book(course, roster, labs, rows, totals, found.problems, found.notes)

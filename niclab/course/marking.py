@@ -27,6 +27,7 @@ class Job:
 class Marked:
     result: LabResult
     unsteady: tuple[int, ...] = ()  # the steps that failed once and passed once, and count as passed
+    by_earlier_kit: bool = False
 
 
 def lay_out(lab: LabInfo, language: str, files: Mapping[str, bytes], folder: Path) -> Answer:

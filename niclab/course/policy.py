@@ -185,12 +185,14 @@ class Policy:
         notes = (
             *attempt.notes,
             *(f"step {n} passed in only one of two runs, and counts" for n in marked.unsteady),
+            *["its score is kept from an earlier kit, which it was written for"] * marked.by_earlier_kit,
         )
         grade = Grade(student, attempt.lab, Status.GRADED, points, notes, attempt, marked)
         if points is None:
             fault = next(step.fault for step in marked.result.steps if step.fault)
             return _held(grade, f"{attempt.path}: not graded: {fault}")
-        if not attempt.from_this_kit and (reason := reason_to_hold(attempt.files, marked.result)):
+        trusted = attempt.from_this_kit or marked.by_earlier_kit
+        if not trusted and (reason := reason_to_hold(attempt.files, marked.result)):
             advice = (
                 "Grade it with that kit and add an override, or `ignore` it once they have handed in again"
             )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from niclab import workspace
 from niclab.course.book import Book
+from niclab.course.collect import Attempt
 from niclab.course.handin import pieces_of
 from niclab.course.marking import lay_out
 from niclab.course.policy import Grade, Status
@@ -31,7 +32,7 @@ def write_all(book: Book, folder: Path) -> None:
     for grade in book.grades:
         if grade.status != Status.OPEN:
             _feedback(book, grade, folder / "feedback" / grade.lab / grade.student.file_name)
-    _similarity(book, folder / "similarity")
+    _similarity(book, folder)
     (folder / "report.txt").write_text("\n".join(_class_report(book)) + "\n", "utf-8")
 
 
@@ -62,16 +63,33 @@ def _feedback(book: Book, grade: Grade, folder: Path) -> None:
     (folder / "feedback.txt").write_text("\n".join(lines) + "\n", "utf-8")
 
 
+def _copy_folder(attempt: Attempt, root: Path) -> Path:
+    owner = min(student.file_name for student in attempt.students)
+    return root / "similarity" / f"{attempt.lab}-{attempt.language}" / "submissions" / owner
+
+
+def _copies(attempt: Attempt, root: Path) -> dict[Path, bytes]:
+    own = _copy_folder(attempt, root)
+    return {
+        own / name.replace("/", "-"): decode_source(data).encode() for name, data in attempt.files.items()
+    }
+
+
+def has_copy(attempt: Attempt, root: Path) -> bool:
+    """Whether these very files are those that the last run graded for these students."""
+    return all(path.is_file() and path.read_bytes() == data for path, data in _copies(attempt, root).items())
+
+
 def _similarity(book: Book, root: Path) -> None:
     """For each lab and language, a folder of one folder for each hand-in, and the starter as base code."""
     for grade in book.grades:
         if attempt := grade.attempt:
-            folder = root / f"{attempt.lab}-{attempt.language}"
-            own = folder / "submissions" / min(student.file_name for student in attempt.students)
+            own = _copy_folder(attempt, root)
+            folder = own.parents[1]
             for made in (own, folder / "base"):
                 made.mkdir(parents=True, exist_ok=True)
-            for name, data in attempt.files.items():
-                (own / name.replace("/", "-")).write_text(decode_source(data), "utf-8")
+            for path, data in _copies(attempt, root).items():
+                path.write_bytes(data)
             for piece in pieces_of(book.course.labs[grade.lab].lab):
                 shutil.copyfile(starter := piece.starter(attempt.language), folder / "base" / starter.name)
                 if (reference := piece.solutions / starter.name).is_file():  # it is public, so it gets copied
