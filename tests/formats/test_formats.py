@@ -1,8 +1,9 @@
-"""Each stored format of docs/formats.md, against a sample of its first version. Never edit a sample."""
+"""Each stored format of docs/formats.md, against a sample of each of its versions. Never edit a sample."""
 
 import json
 import os
 import re
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +13,8 @@ from commands import result_of
 import niclab
 from niclab import config, workspace
 from niclab.conformance import Result, make_report
-from niclab.course import book, coursefile, edition
+from niclab.course import book, coursefile, edition, handin
+from niclab.course.collect import collect
 from niclab.course.handin import Manifest
 from niclab.grading import catalogue, results
 from niclab.grading.progress import Progress
@@ -22,6 +24,7 @@ from pydriver import FormatError, Trace
 from pydriver.platform import parse_ports
 
 SAMPLES = Path(__file__).with_name("version-1")
+HAND_IN_2 = Path(__file__).with_name("version-2") / "05-transmit_1234567_1.zip"
 
 
 def settings(path):
@@ -77,9 +80,22 @@ def test_version_1_is_read(name):
     assert read(SAMPLES / name) == expected
 
 
+def test_version_2_of_a_hand_in_is_read(tmp_path):
+    with zipfile.ZipFile(HAND_IN_2) as archive:
+        manifest = Manifest.decode(archive.read(handin.MANIFEST))
+    assert (manifest.version, manifest.students) == (2, ("1234567",))
+    course = tmp_path / "course.yaml"
+    course.write_text("version: 1\nsecret: 0123456789abcdef\nlabs: {05-transmit: }")
+    found = collect(HAND_IN_2.parent, coursefile.load(course), None, lambda path: False, "")
+    [attempt] = found.attempts
+    assert (attempt.lab, set(attempt.files)) == ("05-transmit", {"transmit.py", "ringutil.py"})
+    assert attempt.from_this_kit and not found.problems
+    assert handin.VERSION == 2, "a new version needs a sample"
+
+
 @pytest.mark.parametrize("name", READ)
 def test_a_newer_version_is_refused(name, tmp_path):
-    newer = re.sub(r"(version|niclab-ports)(\W+)1\b", r"\1\g<2>2", (SAMPLES / name).read_text(), count=1)
+    newer = re.sub(r"(version|niclab-ports)(\W+)1\b", r"\1\g<2>9", (SAMPLES / name).read_text(), count=1)
     (path := tmp_path / name).write_text(newer)
     with pytest.raises(FormatError, match=r"(?i)newer|update|must start with the line `niclab-ports 1`"):
         READ[name][0](path)
