@@ -41,7 +41,8 @@ def include_flags(lab: LabInfo) -> list[str]:
 
 
 def _cc(lab: LabInfo, *arguments: object, shop: Workshop | None = None) -> subprocess.CompletedProcess[str]:
-    includes = [f"-I{shop.folder}"] if shop else include_flags(lab)
+    # After the system's folders, or a student's own endian.h would take the place of libc's.
+    includes = ["-idirafter", str(shop.folder)] if shop else include_flags(lab)
     command = [*compiler(), *FLAGS, *includes, *map(str, arguments)]
     return subprocess.run(
         [*(shop.prefix if shop else ()), "/bin/sh", "-c", f'{LIMITS}; exec "$@"', "sh", *command],

@@ -29,11 +29,13 @@ IN_PYTHON = {
     "masks.py": b"SHORT = 0xFFFF\n",
 }
 IN_C = {
-    "transmit.c": b'#include "ring.h"\n'
+    "transmit.c": b'#include "string.h"\n'
     + LAB.solution("c")
     .read_bytes()
     .replace(b"tx->next_avail++;", b"tx->next_avail = after(tx->next_avail);"),
-    "ring.h": b'#include "labkit.h"\nstatic uint16_t after(uint16_t index) {\nreturn index + 1;\n}\n',
+    # Named like one of libc's, which must stay within reach.
+    "string.h": b"#include <string.h>\n#include <labkit.h>\n"
+    b'static uint16_t after(uint16_t index) {\nreturn index + 1 + strlen("");\n}\n',
 }
 
 
@@ -110,8 +112,8 @@ def test_watch_grades_again_when_a_module_is_saved(work, folder):
 def test_a_header_is_compiled_as_it_is_saved_now(folder):
     lay(folder, IN_C)
     assert first_step("c").status == "passed"
-    lay(folder, {"ring.h": IN_C["ring.h"].replace(b"index + 1", b"*(volatile char *)8")})
-    assert first_step("c").failure.line.startswith("ring.h:3")
+    lay(folder, {"string.h": IN_C["string.h"].replace(b"index + 1", b"*(volatile char *)8")})
+    assert first_step("c").failure.line.startswith("string.h:4")
 
 
 @pytest.mark.slow
