@@ -93,6 +93,7 @@ class Platform(ABC):
         self.closed_because = "this connection to the lab is closed; connect again"
         self.free_memory: Callable[[], bool] = lambda: False  # gets others to give DMA memory back, if it can
         self._devices: list[Device] = []
+        self.running: set[Device] = set()  # opened, and not reset since: each may know any DMA address
         connections.add(self)
 
     @property
@@ -104,7 +105,10 @@ class Platform(ABC):
         """Take a port for this process alone."""
         if name in self.devices:
             raise PortBusyError(f"{name} is already open here: use that object, or close it first")
-        return self._keep(self._open(self.port(name)))
+        device = self._keep(self._open(self.port(name)))
+        self.running.add(device)
+        device.after_reset.append(lambda: self.running.discard(device))
+        return device
 
     def watch(self, name: str) -> Device:
         """Look at a port, whoever holds it, without the means to change it."""

@@ -9,6 +9,7 @@ from widget_user import FRAME, click, do
 import niclab
 from niclab import cdriver
 from niclab.apps import Rate, Receiver, Sender, numbered_frames
+from niclab.notebook import holdings
 from niclab.widgets import Traffic, pace
 from pydriver import PortBusyError
 from pydriver.deadline import wait_until
@@ -17,7 +18,7 @@ from pydriver.deadline import wait_until
 @pytest.fixture(autouse=True)
 def cells(monkeypatch):
     """Each call that opens a port is in a later cell than the one before."""
-    monkeypatch.setattr(niclab.lab, "_current_cell", itertools.count().__next__)
+    monkeypatch.setattr(holdings, "_current_cell", itertools.count().__next__)
     threads = threading.enumerate()
     yield
     assert threading.enumerate() == threads
@@ -67,7 +68,7 @@ def test_running_the_cell_again_gives_the_old_labs_memory_back():
 
 
 def test_a_busy_port_leaves_the_others_free(lab, monkeypatch):
-    monkeypatch.setattr(niclab.lab, "_current_cell", lambda: 1)
+    monkeypatch.setattr(holdings, "_current_cell", lambda: 1)
     lab.open("b1")
     with pytest.raises(PortBusyError):
         Traffic(lab)

@@ -17,10 +17,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from niclab.grading import hex_view, kernel_debugger
+from niclab.grading import hex_view
 from niclab.grading.catalogue import LabError
 from niclab.grading.host import Host
 from niclab.labd.launch import python_command
+from niclab.notebook import debugger
 from pydriver import primitives
 
 MIME_TYPE = "application/vnd.niclab.replay+json"  # workbench-debugger.js reads it
@@ -54,13 +55,13 @@ class KernelHost(Host):
         super()._report(error)
 
     def _debug(self, function: Callable[..., Any], arguments: list[Any]) -> Any:
-        with kernel_debugger.stopping_in(self._own_files):
+        with debugger.stopping_in(self._own_files):
             return function(*arguments)
 
     def run(self) -> None:
         linecache.checkcache()
         try:
-            with kernel_debugger.showing_only(self._own_files), suppress(_Over, ConnectionError):
+            with debugger.showing_only(self._own_files), suppress(_Over, ConnectionError):
                 self.serve()
         finally:
             primitives.observers.remove(self._observe)
@@ -72,7 +73,7 @@ def replay(lab: str, step: int | None = None, seed: int | None = None, from_star
     """Run a step, by default the one that failed, and stop in the call in which it fails."""
     from IPython.display import publish_display_data
 
-    kernel_debugger.resume_tracing()
+    debugger.resume_tracing()
     settings = {"lab": lab, "step": step, "seed": seed, "from_start": from_start}
     with suppress(KeyboardInterrupt), _grader(settings) as connection:
         first, _ = _hear(connection)

@@ -10,8 +10,7 @@ import threading
 import traceback
 from types import FrameType
 
-from niclab.grading import kernel_debugger
-from niclab.notebook import frames
+from niclab.notebook import debugger, frames
 
 PATIENCE = 5.0  # seconds; after that, or if Stop is pressed again, the cell stops wherever it is
 # The kit's functions of these names run to their end.
@@ -56,7 +55,7 @@ def _stop_now() -> None:
 
 def _on_stop(_signal: int, innermost: FrameType | None) -> None:
     global _overdue
-    kernel_debugger.let_go()
+    debugger.let_go()
     unfinished = _unfinished(innermost)
     if _overdue or unfinished is None or sys.getprofile():
         _stop_now()

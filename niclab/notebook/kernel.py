@@ -4,9 +4,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from niclab import lab
-from niclab.grading import kernel_debugger
-from niclab.notebook import activity, background, document, errors, interrupts, listener
+from niclab.notebook import activity, background, debugger, document, errors, holdings, interrupts, listener
 from pydriver.errors import DriverError
 
 _installed = False
@@ -32,7 +30,7 @@ class _Cells:
         _, info = self._outermost.get(threading.get_ident(), (None, None))
         if info is None or result is None or result.info is info:
             self._outermost.pop(threading.get_ident(), None)
-            lab.note_memory()
+            holdings.note_memory()
             activity.end_cell()
             if background.background():
                 listener.publish_traffic()
@@ -47,7 +45,7 @@ def install(shell: Any) -> None:
     shell.events.register("pre_execute", activity.begin_request)  # a widget's messages have these two as well
     shell.events.register("post_execute", activity.end_request)
     shell.events.register("pre_run_cell", cells.begin)
-    shell.events.register("pre_run_cell", kernel_debugger.resume_tracing)
+    shell.events.register("pre_run_cell", debugger.resume_tracing)
     shell.events.register("post_run_cell", cells.end)
     in_cell = shell.parent_header.get("msg_type") == "execute_request"
     if in_cell and threading.current_thread() is threading.main_thread():

@@ -8,8 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from niclab import lab
-from niclab.notebook import activity, background, requests
+from niclab.notebook import activity, background, holdings, requests
 from niclab.notebook.requests import Answer
 from pydriver.errors import DriverError
 
@@ -67,9 +66,9 @@ def _answer(request: str, place: str = "", port: str = "", taker: str = "") -> A
         if request == "stop if idle":
             return _stop_traffic()
         if request == "port":
-            return Answer.DONE if lab.give_up_ports(place, port, taker) else Answer.NOTHING
+            return Answer.DONE if holdings.give_up_ports(place, port, taker) else Answer.NOTHING
         if request == "memory" and not background.background():
-            return Answer.DONE if lab.give_up_memory(place, taker) else Answer.NOTHING
+            return Answer.DONE if holdings.give_up_memory(place, taker) else Answer.NOTHING
         return Answer.NOTHING
 
 

@@ -174,6 +174,11 @@ def test_an_old_runs_memory_is_not_freed_while_a_card_may_know_its_address(tmp_p
         assert again.run("[each.closed for each in blocks]") == "[True, False]"
 
 
+def test_memory_is_not_asked_for_for_ever_from_a_connection_that_is_closed(first, lab):
+    first.run("lab.alloc_dma(64); lab.platform.close()")
+    assert requests.ask(first.pid, "memory", place=str(lab.platform.socket_path)) == requests.Answer.NOTHING
+
+
 def test_a_lab_that_was_closed_on_purpose_stays_closed(first):
     first.run(2)
     with niclab.connect() as lab:
