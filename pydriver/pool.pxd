@@ -44,7 +44,7 @@ cdef class Pool:
     cdef int reserved
     cdef object dma
     cdef list buffers
-    cdef tuple record_blocks  # the memory of the records. Unlike a list, the garbage collector never empties it
+    cdef tuple record_blocks  # the records' memory. Unlike a list, the garbage collector never empties it
     cdef Memory first_page
 
     cdef int add_page(self) except -1

@@ -28,7 +28,7 @@ print(json.dumps({
     "uid": os.getuid(),
     "senders": sorted({frame.decode().strip() for frame in frames}),
     "frames": len(frames),
-    "labs": [os.stat(each).st_uid for each in glob.glob("/tmp/niclab-*/*.sock")],
+    "labs": sorted({os.stat(each).st_uid for each in glob.glob("/tmp/niclab-*/*.sock")}),
     "folders": glob.glob("/home/*/niclab/labs"),
     "graded": niclab.grade("01-pci").file,
 }))
