@@ -90,10 +90,11 @@ def test_the_compiler_cannot_quote_the_instructors_files(step, tmp_path):
 
 def test_qemu_runs_in_a_sandbox_and_ends_with_the_answer(step, monkeypatch):
     seen, end = {}, process.StudentProcess.end
+    others = psutil.Process().children(recursive=True)  # such as the VM of earlier tests
 
     def look(self):
         for each in psutil.Process().children(recursive=True):
-            if each.name().startswith("qemu"):
+            if each not in others and each.name().startswith("qemu"):
                 inside = Path(f"/proc/{each.pid}")
                 seen[each] = os.readlink(inside / "ns/net"), Path(f"{inside}/root{LAB.solutions}").exists()
         return end(self)
