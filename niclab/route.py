@@ -49,10 +49,12 @@ class Route:
         """The first unfinished stop, with projects last.
 
         Nobody is sent back to a notebook that they have gone past: they may have skipped its last cell,
-        or run it in another program.
+        or run it in another program. But a lab that they have not begun still comes after its notebook.
         """
 
         def is_behind(stop: Stop, later: tuple[Stop, ...]) -> bool:
+            if stop.state == "new" and later and later[0].kind != "notebook" and later[0].state == "new":
+                return False
             return stop.kind == "notebook" and any(
                 each.points or (stop.state == "started" and each.state == "done") for each in later
             )

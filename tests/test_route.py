@@ -99,6 +99,13 @@ def test_a_look_ahead_or_a_skipped_last_cell_does_not_mislead_it(tmp_path):
     assert place(tmp_path).next.name == "01-first-packet"
 
 
+def test_a_lab_that_was_skipped_still_comes_after_its_notebook(tmp_path):
+    grade(tmp_path, "5")
+    assert place(tmp_path).next.name == "02-pci"
+    grade(tmp_path, "1", failing=[3])
+    assert place(tmp_path).next.name == "01-pci"
+
+
 def test_grading_every_starter_starts_nothing_but_the_last(tmp_path):
     for lab in all_labs():
         grade(tmp_path, lab.name, failing=range(20))

@@ -255,6 +255,7 @@ def test_a_frame_is_followed_from_the_used_ring_to_its_bytes(any_lab):
     a, b = any_lab.open("a0"), any_lab.open("a1", ring_size=16)
     widget = Rings(b, "rx")
     assert "used.idx = 0, last_used = 0" in str(widget)
+    assert re.findall(r"(?m)^(no\.|slot) +(?:addr|id)", str(widget)) == ["no.", "slot", "slot"]
     arrive(a, b, [bytes(60), FRAME])
     assert "used.idx = 2, last_used = 0" in str(widget)
     text = click(widget, "Used ring, slot 1, returned, not yet taken back")

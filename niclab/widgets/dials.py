@@ -195,4 +195,4 @@ def _slots(ring: Ring, focus: Focus, clickable: bool, related: Collection[int]) 
 
     body = map(row, range(first, min(first + ROWS, size)))
     kind = "grid.slots.mono" + (".pick" if clickable else "")
-    return parts.table(["slot", *ring.placement.shape.declared], body, kind, data_rove=1)
+    return parts.table([ring.heading, *ring.placement.shape.declared], body, kind, data_rove=1)

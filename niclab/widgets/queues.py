@@ -33,6 +33,7 @@ class Ring:
     event: tuple[str, int] | None = None  # with EVENT_IDX: the other side wants to hear of this index
     flags: str = ""
     busiest: int = 0  # the slot at which something happened last
+    heading: str = "slot"  # of the column that numbers the rows
 
     @property
     def size(self) -> int:
@@ -144,6 +145,7 @@ class SplitQueue(Queue):
         self.avail, self.used = avail, used = found["avail.ring"], found["used.ring"]
         self.rings += [avail, used]
         table.title, avail.title, used.title = "Descriptor table", "Available ring", "Used ring"
+        table.heading = "no."  # the table is not a ring, and students must not take its numbers for slots
         self.offered = offered = found["avail"].get(0, "idx")
         self.returned = returned = found["used"].get(0, "idx")
         for ring, head in ((avail, found["avail"]), (used, found["used"])):

@@ -99,7 +99,7 @@ class Rings(Widget):
 
         self._size = queue.descriptors.size
         focus, slot = dials.Focus(), None
-        detail: Child = h("p.note.live", "Click a slot to follow it to its buffer.")
+        detail: Child = h("p.note.live", "Click a slot or a descriptor to see its buffer.")
         if self._picked:
             rings = {each.placement.name: each for each in queue.rings}
             ring, slot = rings.get(f"{name}.{self._picked[0]}", queue.descriptors), self._picked[1]

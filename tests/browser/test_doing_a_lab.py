@@ -73,6 +73,7 @@ def test_grade_hint_reset_restore_and_hand_in(bench, work, answer):
 
     bench.edit(SOLUTION)
     assert bench.grade() == (22, 22) and Progress(work).score(LAB).points == 22
+    expect(bench.press("Hint")).to_contain_text("All steps pass")
 
     unsaved = f"# <b>mine</b>\n{SOLUTION}"
     bench.edit(unsaved)
@@ -80,7 +81,10 @@ def test_grade_hint_reset_restore_and_hand_in(bench, work, answer):
     assert bench.answer() == STARTER == answer.read_text() and Progress(work).score(LAB) is None
     bench.edit("# a second attempt\n")
     bench.press("Restore")
+    bench.press("Look at it")
+    expect(bench.editor).to_contain_text("mine")
     bench.press("Restore this version")
+    expect(bench.bar).to_be_visible()  # the answer is in front again, not its earlier version
     assert bench.answer() == unsaved == answer.read_text()
     bench.press("Undo")
     assert bench.answer() == "# a second attempt\n"
@@ -125,6 +129,36 @@ def test_the_debugger_stops_in_the_students_file_again_and_again(bench, work, an
     assert bench.key("F9") == ("_publish", line + 2)
     assert bench.key("F9") is None
     expect(bench.panel).to_contain_text("the descriptor must cover the header")
+
+
+@pytest.mark.long
+def test_a_hint_an_edit_and_a_grade_while_the_code_is_stopped(bench, answer):
+    answer.write_text(NO_HEADER)
+    first = bench.debug()
+    assert "Step 1, hint 1" in bench.hint() and bench.stop() == first
+    expect(bench.panel).not_to_contain_text("old code")
+    bench.type_at(1, "# one more line\n")
+    expect(bench.panel).to_contain_text("old code")
+    bench.key("F10")
+    expect(bench.panel).to_contain_text("old code")
+    bench.press("Start again")
+    assert bench.stop() == (first[0], first[1] + 1)
+    expect(bench.panel).not_to_contain_text("old code")
+    bench.grade()
+    assert "42" in bench.run_cell("print(6 * 7)"), "the kernel is not left at the stop"
+
+
+@pytest.mark.long
+def test_a_look_at_the_other_language_does_not_choose_it(bench):
+    language = bench.bar.get_by_label("Language")
+    for edits, afterwards in [(False, "python"), (True, "c")]:
+        bench.go_to("Task")
+        bench.page.get_by_role("link", name="transmit.c").click()
+        expect(language).to_have_value("c")
+        if edits:
+            bench.type_at(1, "/* mine */\n")
+        bench.go_to("Task")
+        expect(language).to_have_value(afterwards)
 
 
 @pytest.mark.long

@@ -82,7 +82,7 @@ def test_a_link_to_a_section_jumps_there_also_in_a_page_that_is_open(page, serve
         back_to(page, "README.md")
 
 
-def test_a_term_in_a_notebook_leads_to_its_entry(page, server):
+def test_a_term_in_a_notebook_leads_to_its_entry_and_the_browser_leads_back(page, server):
     name = "notebooks/terms.ipynb"
     [text] = linked(["It uses MSI-X."], KIT / name)
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
@@ -90,3 +90,35 @@ def test_a_term_in_a_notebook_leads_to_its_entry(page, server):
     call(server, "PUT", f"contents/{name}", {"type": "notebook", "content": content})
     open_file(page, server, name)
     follow(page, "glossary.md", "MSI-X")
+
+    page.go_back()
+    expect(page.locator(".jp-Notebook")).to_be_visible()
+    page.locator(".niclab-home-button").click()
+    page.wait_for_url(lambda url: "terms" not in url)
+    page.go_back()
+    expect(page.locator(".jp-Notebook")).to_be_visible()
+    page.go_forward()
+    expect(page.locator(".niclab-home")).to_be_visible()
+
+
+def test_cells_that_are_run_before_the_kernel_has_started_wait_for_it(page, server):
+    name = "notebooks/quick.ipynb"
+    cells = [nbformat.v4.new_code_cell(code) for code in ("six = 6", "print(six * 7)")]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    content = nbformat.v4.new_notebook(cells=cells, metadata=kernel)
+    call(server, "PUT", f"contents/{name}", {"type": "notebook", "content": content})
+    held = []
+    page.route(
+        "**/api/sessions?*",
+        lambda route: held.append(route) if route.request.method == "POST" else route.continue_(),
+    )
+    open_file(page, server, name)
+    page.locator(".jp-CodeCell .cm-content").first.click()
+    for _ in cells:
+        page.keyboard.press("Shift+Enter")
+    expect(page.locator(".jp-InputPrompt", has_text="*")).to_have_count(2)
+    while not held:
+        page.wait_for_timeout(100)
+    held[0].continue_()
+    expect(page.locator(".jp-OutputArea-output")).to_have_text("42")
+    expect(page.locator(".jp-Dialog")).to_have_count(0)

@@ -4,6 +4,8 @@
   const PLUGINS = [
     "background",
     "stuck",
+    "first_cell",
+    "back",
     "home",
     "workbench",
     "pictures",

@@ -64,7 +64,11 @@ export class Replays {
     Object.assign(this, parts);
     const { editors, service, sources } = parts;
     const sync = () => this.syncGutters();
-    editors.widgetAdded.connect((_, widget) => widget.context.ready.then(sync));
+    editors.widgetAdded.connect(async (_, { context }) => {
+      await context.ready;
+      sync();
+      context.model.contentChanged.connect(() => this.ownPath(`${this.root}/${context.path}`) && this.showEdited());
+    });
     for (const signal of [service.eventMessage, service.model.breakpoints.restored]) signal.connect(sync);
     // "Terminate" only detaches the debugger, and the code would run on.
     service.stopped.connect(() => (sync(), this.end()));
@@ -224,9 +228,28 @@ export class Replays {
     if (state) state.textContent = this.replay ? "Running…" : "The stop has ended. The tables are as they were then.";
   }
 
+  /** Put `node` under the place of the stop, if one is on show. It replaces an earlier node of its class. */
+  addToStop(node) {
+    const state = this.replay && this.panel.widget?.isVisible && this.panel.node.querySelector(".niclab-stop");
+    if (!state) return false;
+    this.panel.node.querySelector(`.${node.classList[0]}`)?.remove();
+    state.after(node);
+    return true;
+  }
+
+  /** Python goes on with the text that it has loaded, so the marked line is no longer the one that runs. */
+  showEdited() {
+    if (!this.replay?.hasStopped) return;
+    this.replay.isEdited = true;
+    this.addToStop(element("p.niclab-edited.niclab-failed", {}, "You have edited the file, but the old code still runs. Press Start again."));
+  }
+
   /** JupyterLab scrolls only as far as the line itself, and so hides the lines that run next. */
-  showLinesAround(path, line) {
-    const view = this.files.editorOf(path)?.content.editor.editor;
+  async showLinesAround(path, line) {
+    const widget = this.files.editorOf(path);
+    await widget?.revealed; // the first stop may have opened it
+    await new Promise(requestAnimationFrame);
+    const view = widget?.content.editor.editor;
     if (!view || line > view.state.doc.lines) return;
     view.dispatch({ effects: view.constructor.scrollIntoView(view.state.doc.line(line).from, { yMargin: 110 }) });
   }
@@ -257,6 +280,7 @@ export class Replays {
     const shown = [...tables, ...numbers];
     const scrolled = this.panel.widget?.node.querySelector(".niclab-ring")?.parentNode.scrollTop;
     this.panel.columns(replay?.lab.label ?? "Debugger", left.flat(), ringTables(shown, this.shown));
+    if (replay?.isEdited) this.showEdited();
     this.panel.node.lastChild.scrollTop = scrolled ?? 0;
     this.panel.node.querySelector("td.niclab-changed:not(.niclab-ring:last-child *)")?.scrollIntoView({ block: "nearest" });
     this.showLinesAround(path, frame.line);

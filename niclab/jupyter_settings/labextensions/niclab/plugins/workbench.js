@@ -24,6 +24,7 @@ class Lab {
     const number = parseInt(this.name, 10);
     this.label = number ? `Lab ${number}` : this.title;
     this.workbench = `labs/${this.name}/workbench.ipynb`;
+    this.chosen = this.language;
   }
 
   get answer() {
@@ -35,6 +36,13 @@ class Lab {
   }
 
   choose(language) {
+    this.chosen = language;
+    this.show(language);
+  }
+
+  /** In an answer, the buttons mean that answer. But a look at the other language's starter is not a choice. */
+  show(language = this.chosen) {
+    if (language === this.language) return;
     this.language = language;
     this.bars.forEach((draw) => draw());
   }
@@ -46,6 +54,7 @@ class Lab {
       this.busy = busy;
       this.bars.forEach((draw) => draw());
     };
+    this.chosen = this.language;
     setBusy(true);
     try {
       await this.files.saveAll();
@@ -62,6 +71,7 @@ class Lab {
   }
 
   async grade() {
+    await this.replays.end(); // the result takes the place of its buttons
     this.panel.say(this.label, `Grading your answer in ${LANGUAGES[this.language]}…`);
     this.result = await this.ask("grade");
     this.showResult();
@@ -83,6 +93,7 @@ class Lab {
     const list = [element("h2.niclab-score", {}, `${total} (${LANGUAGES[language]}, seed ${seed})`), steps.map(row)];
     let detail = [
       element("h2", {}, "All steps pass."),
+      element("p.niclab-quiet", {}, "To read a step's hints, click that step."),
       element("p", {}, this.button("Download hand-in", "handIn"), button("Home", () => this.app.commands.execute("niclab:home"))),
     ];
     if (chosen) {
@@ -104,6 +115,8 @@ class Lab {
   }
 
   async hint(number) {
+    const passes = this.result?.language === this.language && this.result.steps.every((each) => each.status === "passed");
+    if (passes && !number) return this.showResult();
     const { step, hints, count } = await this.ask("hint", { step: number });
     const shown = element(
       "div.niclab-hints",
@@ -111,6 +124,7 @@ class Lab {
       hints.map((text, n) => element("p", {}, element("b", {}, `Step ${step}, hint ${n + 1} of ${count}: `), text)),
       element("p.niclab-quiet", {}, hints.length < count ? "Ask again for the next hint. Hints cost no points." : "This step has no more hints."),
     );
+    if (this.replays.addToStop(shown)) return;
     if (this.result?.language === this.language) this.showResult(step, shown);
     else this.panel.show(this.label, shown);
   }
@@ -130,6 +144,7 @@ class Lab {
 
   async restore(version) {
     if (version) return this.replaced(await this.ask("restore", { version }), `a copy of ${version.split("/").pop()}`);
+    await this.replays.end();
     const { versions } = await this.ask("earlier");
     if (!versions.length) return this.panel.say(this.label, "There is no earlier version. One is kept each time that you press Reset.");
     const row = ({ path, time, lines }) =>
@@ -147,6 +162,8 @@ class Lab {
     this.result = null;
     await this.replays.forget(path);
     await this.files.follow(path);
+    // An earlier version looks just like the answer, and edits to it would never be graded.
+    if (this.app.shell.currentWidget?.context?.path.startsWith(`labs/${this.name}/earlier/`)) this.files.open(path);
     this.files.showTop(path);
     this.panel.show(
       this.label,
@@ -156,6 +173,7 @@ class Lab {
   }
 
   async handIn() {
+    await this.replays.end();
     const { students } = await this.ask("students");
     const field = element("input.jp-mod-styled", { value: students.join(", "), required: true });
     const onsubmit = (event) => {
@@ -239,11 +257,13 @@ export default {
       bar.addClass("niclab-bar");
       lab.addBar(bar, path);
       widget.contentHeader.addWidget(bar);
-      // Whoever turns to the answer in one language means that language.
       const language = Object.keys(lab.answers).find((each) => lab.answers[each].includes(path));
-      const follow = () => language && language !== lab.language && shell.currentWidget === widget && lab.choose(language);
+      const follow = () => shell.currentWidget === widget && lab.show(language);
       shell.currentChanged.connect(follow, bar);
       follow();
+      const { context } = widget;
+      const onEdit = () => context.isReady && shell.currentWidget === widget && lab.choose(language);
+      if (language) context.model.contentChanged.connect(onEdit, bar);
     }
 
     for (const factory of ["Notebook", "Editor", "Markdown Preview"]) {
