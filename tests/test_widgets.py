@@ -1,5 +1,6 @@
 """The widgets of a live card, through the messages that the browser sends. tests/browser/ has the rest."""
 
+import re
 import subprocess
 import sys
 import threading
