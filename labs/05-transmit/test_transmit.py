@@ -113,7 +113,7 @@ def test_batches(case):
         frames += (queued := setup.batch(count, room=setup.size - len(frames)))
         rung, due = nic.tx.doorbells - before, int(bool(queued))
         because = "ring the doorbell once for the whole batch. Do not ring it for an empty batch"
-        case.expect(rung == due, f"{due} doorbell", str(rung), because, RING)
+        case.expect(rung == due, f"{due or 'no'} doorbell", str(rung), because, RING)
     expect_sent(case, nic, frames)
 
 
@@ -198,7 +198,7 @@ def test_event_index(case):
             frames = setup.batch(count, room=setup.size)
             rung, due = nic.tx.doorbells - before, int(0 <= after < count)
             because = "ring the doorbell only if avail_event is one of the indices that this batch filled"
-            case.expect(rung == due, f"{due} doorbell", str(rung), because, DOORBELL)
+            case.expect(rung == due, f"{due or 'no'} doorbell", str(rung), because, DOORBELL)
             case.expect_frames(nic.transmit(nic.tx.held), frames)
     race(case, nic, setup)
 

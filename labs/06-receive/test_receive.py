@@ -187,7 +187,10 @@ def test_threshold(case):
         setup.expect_buffers(8 - free, because)
         rung, due = rx.doorbells - before, int(not free)
         case.expect(
-            rung == due, f"{due} doorbell", str(rung), "ring the doorbell once, and only if you added buffers"
+            rung == due,
+            f"{due or 'no'} doorbell",
+            str(rung),
+            "ring the doorbell once, and only if you added buffers",
         )
 
     rx.poll()

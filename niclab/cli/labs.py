@@ -117,7 +117,12 @@ def hint(
     from niclab.grading.progress import Progress
 
     info = catalogue.find_lab(lab)
-    hints, count = Progress(answers.student_folder()).hints(info, step)
+    progress = Progress(answers.student_folder())
+    score = progress.score(info)
+    if step is None and score and score.points == score.of and not progress.last_failure(info):
+        print(f"No step of {info.name} failed when it was last graded. For a step's hints, use --step N.")
+        return
+    hints, count = progress.hints(info, step)
     if not hints:
         raise catalogue.LabError(f"{info.name} has no step {step}")
     for number, each in enumerate(hints, 1):

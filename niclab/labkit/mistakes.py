@@ -40,6 +40,14 @@ WRONG_CALL = re.compile(
 
 def explain(error: BaseException) -> str:
     """A message to show in place of the exception's own. Empty if the kit has nothing to add."""
+    with suppress(
+        Exception
+    ):  # It inspects the user's objects. If one raises, that must not hide their error.
+        return _explain(error)
+    return ""
+
+
+def _explain(error: BaseException) -> str:
     if isinstance(error, AttributeError):
         return _attribute(error)
     if isinstance(error, ImportError):
@@ -47,7 +55,7 @@ def explain(error: BaseException) -> str:
     if isinstance(error, NameError):
         return _name(error)
     if isinstance(error, TypeError):
-        return _call_of_a_value(error) or _call(error) or _buffer_for_packet(error)
+        return _call_of_a_value(error) or _call(error) or _buffer_for_packet(error) or _bit_in_number(error)
     return ""
 
 
@@ -188,3 +196,9 @@ def _buffer_for_packet(error: TypeError) -> str:
     if re.search(r"'(pydriver\.pool\.)?Buffer'", said) and re.search("len|subscript|item|bytes", said):
         return f"{said}. A buffer has no length yet: make a packet of it, with Packet(buffer, length)"
     return ""
+
+
+def _bit_in_number(error: TypeError) -> str:
+    if not str(error).startswith("argument of type 'int' is not"):
+        return ""
+    return f"{error}. To test a bit of a number, use &, as in queue.features & Feature.EVENT_IDX"

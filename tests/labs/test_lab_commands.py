@@ -58,6 +58,7 @@ def test_progress_and_hints_follow_the_last_grading(folder):
     assert "Step 7, hint 1" in run("hint", "5", "--step", "7").stdout
     solve(folder)
     assert "] 1 of" in run("grade", "5").stdout
+    assert run("hint", "5").stdout.startswith("No step of 05-transmit failed")
 
 
 def test_progress_of_version_1_is_read(folder):

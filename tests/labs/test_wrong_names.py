@@ -44,6 +44,7 @@ MISTAKES = {
     "CAPACITY": "Use MAX_FRAME",
     # other drivers' names, and slips
     "queue.ring_doorbell()": "Did you mean notify?",
+    "Feature.EVENT_IDX in queue.features": "use &, as in queue.features & Feature.EVENT_IDX",
     "queue.doorbell()": "Use queue.notify()",
     "queue.avail_rign": "Did you mean avail_ring?",
     "queue.used_evnt = 1": "Did you mean used_event?",
@@ -130,6 +131,11 @@ def test_so_do_pydrivers_compiled_objects(code, tmp_path):
 )
 def test_an_error_that_is_not_about_the_kit_is_left_alone(code, tmp_path):
     assert explain(raised_in_a_workbench(code, tmp_path)) == ""
+
+
+def test_an_object_that_cannot_be_inspected_keeps_its_own_error(tmp_path):
+    error = raised_in_a_workbench("type('Odd', (), {'__dir__': lambda self: 1 / 0})().x", tmp_path)
+    assert isinstance(error, AttributeError) and explain(error) == ""
 
 
 @pytest.mark.parametrize(
