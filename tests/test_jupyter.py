@@ -4,6 +4,7 @@ import re
 import socket
 import sys
 import urllib.error
+import urllib.request
 from dataclasses import replace
 
 import pytest
@@ -45,6 +46,31 @@ def test_the_token_is_needed(server):
         replace(server, token="wrong").api("contents")
     with pytest.raises(urllib.error.HTTPError, match="403"):
         replace(server, token="wrong").fetch("/niclab/home")
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        ("home/ran", {"path": "notebooks/by_hand.py", "cell": "a"}, 200),
+        ("home/ran", {"cell": "a"}, 400),
+        ("home/mark", ["00-start"], 400),
+        ("home/dismiss", {"paths": ["a"]}, 200),
+        ("home/dismiss", {"paths": [1]}, 400),
+        ("workbench/5/hint", {"step": 1, "language": "c"}, 200),
+        ("workbench/5/hint", {"step": "1"}, 400),
+        ("workbench/5/hint", {"language": []}, 400),
+        ("workbench/5/reset", {"step": 1}, 400),
+    ],
+)
+def test_a_request_of_the_wrong_shape_is_refused(server, path, body, status):
+    headers = {"Authorization": f"token {server.token}"}
+    request = urllib.request.Request(f"{server.origin}/niclab/{path}", json.dumps(body).encode(), headers)
+    try:
+        reply = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60)
+    except urllib.error.HTTPError as error:
+        reply = error
+    with reply:
+        assert reply.status == status
 
 
 def test_the_page_asks_nothing_about_news(server):

@@ -1,12 +1,14 @@
 """The home page's requests: the route with the student's progress, and the news of updates."""
 
 import json
+import re
+from collections.abc import Callable
 from dataclasses import asdict
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from niclab import resources, route, workspace
-from niclab.browser.handler import Handler
+from niclab.browser.handler import Handler, check_arguments
 from niclab.grading.progress import Progress
 
 
@@ -27,9 +29,27 @@ def page(folder: Path) -> dict[str, Any]:
 
 def note_run(folder: Path, path: str, cell: str) -> None:
     """A notebook is done once the last code cell of the kit's version has run, whatever was added to it."""
-    if PurePosixPath(path).parent.as_posix() == "notebooks" and (source := resources.file(path)):
+    if re.fullmatch(r"notebooks/[^/]+\.ipynb", path) and (source := resources.file(path)):
         cells = [each for each in json.loads(source.read_bytes())["cells"] if each["cell_type"] == "code"]
         Progress(folder).ran(source.stem, to_its_end=any(cell == last.get("id") for last in cells[-1:]))
+
+
+def mark(folder: Path, name: str, done: bool) -> None:
+    if resources.file(f"notebooks/{name}.ipynb"):
+        Progress(folder).mark(name, done)
+
+
+def dismiss(folder: Path, paths: list[str]) -> None:
+    workspace.dismiss(folder, paths)
+
+
+def take(folder: Path, path: str) -> dict[str, str]:
+    kept = workspace.take_new_version(folder, path)
+    route.forget_answer(Progress(folder), path)
+    return {"kept": kept.relative_to(folder).as_posix()}
+
+
+ACTIONS: dict[str, Callable[..., Any]] = {"ran": note_run, "mark": mark, "dismiss": dismiss, "take": take}
 
 
 class Page(Handler):
@@ -39,23 +59,9 @@ class Page(Handler):
 
 class Action(Handler):
     async def post(self, action: str) -> None:
-        folder, body = self.folder, self.get_json_body() or {}
-
-        def act() -> dict[str, str]:
-            match action:
-                case "ran":
-                    note_run(folder, body["path"], body["cell"])
-                case "mark":
-                    Progress(folder).mark(body["name"], body["done"])
-                case "dismiss":
-                    workspace.dismiss(folder, body["paths"])
-                case "take":
-                    kept = workspace.take_new_version(folder, body["path"])
-                    route.forget_answer(Progress(folder), body["path"])
-                    return {"kept": kept.relative_to(folder).as_posix()}
-            return {}
-
-        await self.answer(act)
+        arguments = self.body()
+        check_arguments(ACTIONS[action], arguments)
+        await self.answer(lambda: ACTIONS[action](self.folder, **arguments) or {})
 
 
 HANDLERS = [("home", Page), ("home/(ran|mark|dismiss|take)", Action)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from tornado import web
 
-from niclab.browser.handler import Handler
+from niclab.browser.handler import Handler, check_arguments
 from niclab.course import handin
 from niclab.grading import versions
 from niclab.grading.answers import find_answer, student_folder
@@ -152,8 +152,10 @@ class ActionHandler(Handler):
     def post(self, name: str, action: str) -> Awaitable[None]:
         if action not in ACTIONS:
             raise web.HTTPError(404)
-        arguments = self.get_json_body() or {}
+        arguments = self.body()
         language = arguments.pop("language", None)
+        check_arguments(Workbench.__init__, {"folder": self.folder, "name": name, "language": language})
+        check_arguments(ACTIONS[action], arguments)
         return self.answer(lambda: ACTIONS[action](Workbench(self.folder, name, language), **arguments))
 
 

@@ -112,7 +112,7 @@ def _far_end(nic: Nic) -> Iterator[Nic | CableSocket]:
     """The cable's other end: the student's if it is open, else a NIC for the occasion."""
     platform = nic.device.platform
     name = platform.ports[nic.name].peer
-    owner = next((each for each in lab._connected if each.platform is platform), None)
+    owner = lab.owner_of(platform)
     if name is None or owner is None:
         raise PortError(f"the far end of {nic.name} is not on this machine. Send a frame from there first")
     held = owner._opened.get(name)
