@@ -15,6 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from niclab import platforms
+from niclab.course.earlier_names import is_earlier_starter
 from niclab.files import replacing
 from niclab.grading import neighbours
 from niclab.grading.answers import Answer, find_answer
@@ -80,7 +81,8 @@ def lab_version(lab: LabInfo) -> str:
 
 
 def is_starter(data: bytes, lab: LabInfo, language: str) -> bool:
-    return decode_source(data).split() == lab.starter(language).read_text("utf-8").split()
+    text = decode_source(data)
+    return text.split() == lab.starter(language).read_text("utf-8").split() or is_earlier_starter(text)
 
 
 def language_in_use(lab: LabInfo) -> str:
