@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 from niclab import platforms
 from niclab.cable import CableSocket
@@ -132,6 +132,3 @@ class Lab(Holdings):
 def owner_of(platform: Platform) -> Lab | None:
     """The lab that a port was opened through."""
     return next((each for each in connected if isinstance(each, Lab) and each.platform is platform), None)
-
-
-_connected: Any = connected
