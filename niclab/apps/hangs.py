@@ -3,7 +3,7 @@
 import threading
 import traceback
 
-from niclab.notebook import frames
+from niclab.notebook import frames, stoppable
 from pydriver import DriverError
 
 PATIENCE = 3.0  # seconds
@@ -41,6 +41,10 @@ def abandon(thread: threading.Thread, culprit: str) -> None:
 
 
 def explain(culprit: str, abandoned: Abandoned) -> HangError:
-    own = [place for place in traceback.walk_tb(abandoned.__traceback__) if frames.is_users(place[0])]
-    where = f" in {own[-1][0].f_code.co_name.rpartition('.')[2]}(), line {own[-1][1]}" if own else ""
+    places = traceback.walk_tb(abandoned.__traceback__)
+    own = [place for place in places if frames.is_users(place[0]) and not stoppable.is_the_check(place[0])]
+    where = "".join(
+        f" in {frame.f_code.co_name.rpartition('.')[2]}(), line {frames.shown_line(frame, number)}"
+        for frame, number in own[-1:]
+    )
     return HangError(f"{culprit} did not return, so it was stopped{where}. Look for an endless loop there.")

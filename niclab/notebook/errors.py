@@ -9,7 +9,7 @@ from asyncio import CancelledError
 from types import FrameType, TracebackType
 from typing import Any
 
-from niclab.notebook import activity, document, frames
+from niclab.notebook import activity, document, frames, stoppable
 from niclab.notebook.order import CellOrderError
 from pydriver.errors import ClosedError, DriverError, PortBusyError
 
@@ -42,7 +42,7 @@ def _short_form(shell: Any, error: BaseException, trace: TracebackType) -> list[
     cause = error.__cause__
     if isinstance(error, DriverError) and isinstance(cause, NotImplementedError) and cause.__traceback__:
         return _short_form(shell, cause, cause.__traceback__)  # a starter's app, in a graph
-    places = list(traceback.walk_tb(trace))
+    places = [place for place in traceback.walk_tb(trace) if not stoppable.is_the_check(place[0])]
     own = [place for place in places if frames.is_users(place[0])]
     in_files = [place for place in own if place[0].f_globals is not shell.user_global_ns]
     if isinstance(error, KeyboardInterrupt | CancelledError):  # the latter in a cell with `await`
@@ -103,9 +103,9 @@ def _describe(shell: Any, place: Place) -> str:
     file, function = frame.f_code.co_filename, frame.f_code.co_name
     if frame.f_globals is shell.user_global_ns:
         where = "this cell" if function == "<module>" else f"{function}()"
-    elif "_cython_magic_" in file:
+    elif frames.is_compiled_cell(frame):
         where = "a %%cython cell"
     else:
         where = f"{os.path.basename(file)}, {function}()"
     source = linecache.getline(file, number).strip()
-    return f"{where}, line {number}" + (f": {source}" if source else "")
+    return f"{where}, line {frames.shown_line(frame, number)}" + (f": {source}" if source else "")

@@ -29,6 +29,15 @@ def is_users(frame: FrameType) -> bool:
     return not is_kit(frame) and not any(place.startswith(_libraries()) for place in places)
 
 
+def is_compiled_cell(frame: FrameType) -> bool:
+    return "_cython_magic_" in frame.f_code.co_filename
+
+
+def shown_line(frame: FrameType, number: int) -> int:
+    """The number that the editor shows. Cython does not count a cell's `%%cython` line."""
+    return number + is_compiled_cell(frame)
+
+
 def stack_of(thread: threading.Thread) -> list[FrameType]:
     """Where a thread is now, innermost first."""
     frame = sys._current_frames().get(thread.ident or 0)

@@ -6,6 +6,7 @@ A `for` loop is left as it is: it has an end, and it is where a driver spends it
 import io
 import tokenize
 from collections.abc import Iterator
+from types import FrameType
 
 CHECK = " (niclab_is_time_to_look() and niclab_look()) or"
 # It goes after the cell's text, so that every line keeps its number.
@@ -43,6 +44,11 @@ def with_checks(source: str) -> str:
     for row, column in places:
         lines[row - 1] = lines[row - 1][:column] + CHECK + lines[row - 1][column:]
     return "".join(lines) + "\n" + SUPPORT if places else source
+
+
+def is_the_check(frame: FrameType) -> bool:
+    """Its lines are after the end of the cell, so a message must not name them."""
+    return frame.f_code.co_name.endswith("niclab_look")
 
 
 def _loops(source: str) -> Iterator[tuple[int, int]]:

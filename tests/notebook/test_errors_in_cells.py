@@ -122,12 +122,13 @@ def test_stop_ends_a_compiled_while_loop(book):
     book.run(LOOPS)
     graph = "graph = Graph(lab).add(a=Generator(), b=Endless(), c=Sink()).link('a -> b -> c.all')"
     book.run(f"from niclab.graph import Generator, Graph, Sink\nimport threading\n{graph}")
-    for call in ("with_gil()", "without_gil()", "graph.run()"):
+    for call, line in {"with_gil()": 7, "without_gil()": 11, "graph.run()": 16}.items():
         book.start(f"threading.Timer(0.3, print, ['looping']).start()\n{call}")
         book.wait_for("looping")
-        assert book.stop().shown.startswith("Stopped in a %%cython cell, line"), call
+        assert book.stop().shown.startswith(f"Stopped in a %%cython cell, line {line}"), call
     book.run("graph.start(); import time; time.sleep(0.3)")
-    assert "the app 'b' (Endless) did not return, so it was stopped" in book.attempt("graph.stop()").shown
+    stopped = "the app 'b' (Endless) did not return, so it was stopped in push(), line 16"
+    assert stopped in book.attempt("graph.stop()").shown
 
 
 def test_a_compilers_message_quotes_the_line_as_it_was_written(book):
