@@ -122,6 +122,8 @@ def test_from_the_home_page_through_lab_5_and_notebook_7(tmp_path):
                 student.follow(f"notebooks/{name}.ipynb")
             student.follow(f"notebooks/{following}.ipynb")
         student.works_through("07-receive")
+        name = page.locator(".jp-mod-current .lm-TabBar-tabLabel")
+        assert name.evaluate("label => label.scrollWidth <= label.clientWidth"), "among some twenty tabs"
 
         expect(student.goes_home().locator("li.notebook.done")).to_have_count(8)
         assert len(server.api("kernels")) >= 8 + 5

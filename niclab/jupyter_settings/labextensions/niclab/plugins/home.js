@@ -107,6 +107,7 @@ class Home extends Widget {
 
 function activate(app, shell, documents) {
   addStyle("home.css");
+  addStyle("page.css");
   const home = new Home(app, documents);
   const add = () => home.isAttached || shell.add(home, "main", { activate: false, mode: "tab-before" });
   app.commands.addCommand(OPEN, {
