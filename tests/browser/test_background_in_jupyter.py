@@ -59,6 +59,7 @@ def test_a_cell_that_does_not_stop_gets_a_restart_that_keeps_the_text(book):
 
 @pytest.mark.long
 def test_traffic_ends_after_its_notebook_is_closed_and_not_before(book, outside):
+    book.page.goto(f"{book.server.origin}/lab/tree/{book.name}")  # where it has a tab to close
     book.wait_for_kernel()
     book.show(TRAFFIC)
     book.page.wait_for_timeout(75_000)
