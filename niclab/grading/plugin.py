@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 
 import pytest
 
-from niclab.grading.answers import find_answer
+from niclab.grading.answers import find_answer, student_folder
 from niclab.grading.catalogue import SUFFIXES, find_lab
 from niclab.grading.grader import DEFAULT_SEED, find_step, grade_step
 from niclab.grading.nursery import Nursery
+from niclab.grading.progress import Progress
 from niclab.grading.results import LabResult, StepResult
+from niclab.grading.steps import steps_of
 
 # For that import. None of it is public.
 __all__ = ["grade_step_fixture", "nursery_fixture", "pytest_addoption", "pytest_terminal_summary"]
@@ -46,7 +48,10 @@ def grade_step_fixture(request: pytest.FixtureRequest, nursery: Nursery) -> Call
 
     def run(number: int) -> None:
         result = grade_step(answer, find_step(answer, number), seed, nursery)
-        request.config.stash.setdefault(RESULTS, {}).setdefault(lab.name, []).append(result)
+        (so_far := request.config.stash.setdefault(RESULTS, {}).setdefault(lab.name, [])).append(result)
+        whole = tuple(sorted(so_far, key=lambda each: each.number))
+        if not solution and [each.number for each in whole] == [each.number for each in steps_of(lab)]:
+            Progress(student_folder(request.path)).record(LabResult(lab.name, language, seed, "", whole))
         if result.status != "passed":
             pytest.fail(str(result), pytrace=False)
 

@@ -45,6 +45,14 @@ def test_the_command_pytest_and_a_notebook_give_the_same_score(folder):
     assert "19 / 22 points" in plain.stdout and "1 failed, 7 passed" in plain.stdout
 
 
+def test_pytest_records_progress_once_it_has_run_every_step(folder):
+    solve(folder, *NO_EVENT_INDEX)
+    for arguments, recorded in [(["-k", "reclaim"], None), ([], ("python", 6, 1))]:
+        subprocess.run([sys.executable, "-m", "pytest", "labs/05-transmit", *arguments], capture_output=True)
+        assert Progress(folder.parents[1]).last_failure(LAB) == recorded
+    assert "19 / 22 points" in run("progress").stdout
+
+
 def test_the_students_copy_of_the_tests_decides_nothing(folder):
     (folder / "test_transmit.py").write_text("def test_nothing(): pass\n")
     assert result_of("grade", "labs/05-transmit/transmit.py")["score"] == 0
