@@ -120,6 +120,17 @@ def test_opening_or_running_a_notebook_is_not_editing_it(kit, work, run):
     assert [path.read_bytes() for path in work.glob("notebooks/earlier/*")] == [saved] * run
 
 
+def test_an_update_comes_again_if_an_open_editor_saved_the_old_text_over_it(kit, work):
+    write_notebook(kit / NOTEBOOK, "first")
+    workspace.init(work)
+    write_notebook(kit / NOTEBOOK, "second")
+    workspace.init(work)
+    write_notebook(work / NOTEBOOK, "first")
+    save_as_jupyter_does(work / NOTEBOOK, run=True)
+    assert workspace.init(work) == Changes(refreshed=[NOTEBOOK]) and "second" in (work / NOTEBOOK).read_text()
+    assert workspace.init(work) == Changes()
+
+
 def test_a_notebook_that_the_first_release_handed_out_is_still_known(kit, work):
     """That release recorded the checksum of the file's bytes. It stored a notebook like this."""
     stored = (

@@ -10,7 +10,15 @@ from pathlib import Path, PurePosixPath
 
 from niclab import resources
 from niclab.files import locked
-from niclab.workspace.copies import Changes, bring_up_to_date, checksum, hand_out, keep_copy, withdraw
+from niclab.workspace.copies import (
+    Changes,
+    bring_up_to_date,
+    checksum,
+    hand_out,
+    keep_copy,
+    matches,
+    withdraw,
+)
 from niclab.workspace.record import RECORD_NAME, News, Record
 from pydriver.errors import SetupError
 
@@ -56,15 +64,20 @@ def init(workspace: Path) -> Changes:
     workspace.mkdir(parents=True, exist_ok=True)
 
     with locked(workspace), Record.changing(workspace) as record:
-        known, sources = set(record.sha256), dict(handouts())
+        # An editor that was open during an update may have saved the old text over it.
+        record.sha256 |= {
+            name: old for name, old in record.replaced.items() if matches(workspace / name, old)
+        }
+        known, sources = dict(record.sha256), dict(handouts())
         changes = bring_up_to_date(workspace, sources.items(), record.sha256)
+        record.replaced |= {name: known[name] for name in changes.refreshed if name in known}
         withdraw(workspace, sources, record.sha256, changes)
         if known:
             record.news |= _news_of(changes, known)
     return changes
 
 
-def _news_of(changes: Changes, known: set[str]) -> dict[str, News]:
+def _news_of(changes: Changes, known: dict[str, str]) -> dict[str, News]:
     """What a student should hear of. A copy that was deleted and has come back is no news."""
     return (
         {name: News("added") for name in changes.added if name not in known and _is_a_page(name)}

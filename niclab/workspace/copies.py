@@ -41,7 +41,7 @@ def _checksum_of_text(path: Path) -> str:
     return checksum(path)
 
 
-def _matches(path: Path, *checksums: str | None) -> bool:
+def matches(path: Path, *checksums: str | None) -> bool:
     return checksum(path) in checksums or _checksum_of_text(path) in checksums
 
 
@@ -51,18 +51,18 @@ def bring_up_to_date(folder: Path, sources: Iterable[tuple[str, Path]], record: 
     def is_free(name: str, latest: str) -> bool:
         path = folder / name
         return not os.path.lexists(path) or (
-            _matches(path, record.get(name), latest) and not path.is_symlink()
+            matches(path, record.get(name), latest) and not path.is_symlink()
         )
 
     changes = Changes()
     for name, source in sources:
         latest = _checksum_of_text(source)
-        if not _matches(folder / name, latest):
+        if not matches(folder / name, latest):
             if is_free(name, latest):
                 (changes.refreshed if (folder / name).exists() else changes.added).append(name)
                 _keep_results(folder / name)
                 hand_out(source, folder / name)
-            elif not _matches(source, record.get(name)):
+            elif not matches(source, record.get(name)):
                 changes.beside[name] = other = next(
                     each for each in _names_beside(name) if is_free(each, latest)
                 )
@@ -89,7 +89,7 @@ def withdraw(folder: Path, current: Collection[str], record: dict[str, str], cha
         original = re.sub(r"\.new\d*(?=(\.\w+)?$)", "", name)
         if name in current or original in current or PurePosixPath(name).parent not in folders:
             continue
-        if _matches(path := folder / name, record.pop(name)) and not path.is_symlink():
+        if matches(path := folder / name, record.pop(name)) and not path.is_symlink():
             _keep_results(path)
             path.unlink()
             changes.removed.append(name)

@@ -25,6 +25,7 @@ class News:
 class Record:
     sha256: dict[str, str] = field(default_factory=dict)  # of each file as it was handed out
     news: dict[str, News] = field(default_factory=dict)
+    replaced: dict[str, str] = field(default_factory=dict)  # the checksum that a refreshed file had before
 
     @classmethod
     def read(cls, workspace: Path) -> Self:
@@ -36,7 +37,7 @@ class Record:
                 news = {
                     name: News(each["kind"], each["other"]) for name, each in found.get("news", {}).items()
                 }
-                return cls(dict(found["sha256"]), news)
+                return cls(dict(found["sha256"]), news, dict(found.get("replaced", {})))
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return cls()
         raise FormatError(f"{path} was written by a newer niclab. Update niclab to use this folder.")
