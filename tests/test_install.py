@@ -101,7 +101,8 @@ def test_an_installed_package_does_the_main_job(source, repository, tmp_path, re
 
     command = [venv / "bin/niclab", "jupyter", "course", "--", "--no-browser"]
     with serving(command, tmp_path / "log", **there) as server:
-        assert server.path.endswith(".ipynb")
+        assert json.loads(server.fetch("/niclab/home"))["next"] == "00-start"
+        assert "render" in server.fetch("/lab/extensions/niclab/plugins/home.js")
     for name, original in workspace.handouts():
         assert (tmp_path / "course" / name).read_bytes() == original.read_bytes()
     run(venv / "bin/python", "-m", "jupyter", "execute", f"course/{NOTEBOOK}", **there)
@@ -154,7 +155,7 @@ def test_from_a_fresh_clone_to_a_notebook_without_root(repository, student, tmp_
 
     as_student["env"]["BROWSER"] = "true"
     with serving([home / "my cöurse/lab"], tmp_path / "log", **as_student) as server:
-        start = server.api("contents/" + server.path.removeprefix("/lab/tree/"))
+        start = server.api("contents/" + json.loads(server.fetch("/niclab/home"))["stops"][0]["path"])
         assert (start["type"], start["writable"]) == ("notebook", True)
     assert run("git", "-C", "my cöurse", "status", "--porcelain", **as_student) == ""
     assert list(home.glob("my cöurse/niclab/cli/__pycache__/*.pyc")), "the kit is compiled anew at each start"
