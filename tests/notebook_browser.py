@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import sys
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -41,7 +42,10 @@ def jupyter(folder, lab_name):
         "NICLAB_LAB": lab_name,
         "NICLAB_PLATFORM": "embedded",
     }
-    command = [sys.executable, "-m", "niclab", "jupyter", folder / "work", "--", "--no-browser"]
+    # Jupyter picks its port well before it listens, so two servers that start together would both pick 8888.
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = f"--port={free.getsockname()[1]}"
+    command = [sys.executable, "-m", "niclab", "jupyter", folder / "work", "--", "--no-browser", port]
     with serving(command, folder / "log", env=env) as server:
         yield server
 
