@@ -24,6 +24,14 @@ def lab():
         yield lab
 
 
+@pytest.fixture
+def outside(request, monkeypatch):
+    """The lab of a browser test's kernels, which its module names `LAB`, seen from this process."""
+    monkeypatch.setenv("NICLAB_LAB", request.module.LAB)
+    with niclab.connect(platform="embedded") as lab:
+        yield lab
+
+
 @pytest.fixture(params=["virtio", "virtio-legacy"])
 def any_lab(request):
     """A lab of each kind of NIC in turn."""

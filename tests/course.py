@@ -41,6 +41,11 @@ def _text(output):
     return output.data.get("text/plain", "") + "\n"
 
 
+def text_of(cell):
+    """All that a cell shows."""
+    return "".join(map(_text, cell.outputs))
+
+
 class Kernel:
     """The kit's kernel, in which a notebook's cells are run one at a time."""
 
@@ -55,7 +60,7 @@ class Kernel:
         ran.append(nbformat.v4.new_code_cell(source))
         cell = self._client.execute_cell(ran[-1], len(ran) - 1, **options)
         errors = [output for output in cell.outputs if output.output_type == "error"]
-        return "".join(map(_text, cell.outputs)), errors[-1] if errors else None
+        return text_of(cell), errors[-1] if errors else None
 
 
 @contextmanager

@@ -39,17 +39,18 @@ def mark(folder: Path, name: str, done: bool) -> None:
         Progress(folder).mark(name, done)
 
 
-def dismiss(folder: Path, paths: list[str]) -> None:
-    workspace.dismiss(folder, paths)
-
-
 def take(folder: Path, path: str) -> dict[str, str]:
     kept = workspace.take_new_version(folder, path)
     route.forget_answer(Progress(folder), path)
     return {"kept": kept.relative_to(folder).as_posix()}
 
 
-ACTIONS: dict[str, Callable[..., Any]] = {"ran": note_run, "mark": mark, "dismiss": dismiss, "take": take}
+ACTIONS: dict[str, Callable[..., Any]] = {
+    "ran": note_run,
+    "mark": mark,
+    "dismiss": workspace.dismiss,
+    "take": take,
+}
 
 
 class Page(Handler):
@@ -64,4 +65,4 @@ class Action(Handler):
         await self.answer(lambda: ACTIONS[action](self.folder, **arguments) or {})
 
 
-HANDLERS = [("home", Page), ("home/(ran|mark|dismiss|take)", Action)]
+HANDLERS = [("home", Page), (f"home/({'|'.join(ACTIONS)})", Action)]

@@ -12,8 +12,6 @@ from niclab.grading.answers import find_answer, student_folder
 from niclab.grading.catalogue import LabError, LabInfo
 from niclab.grading.progress import Progress
 
-FOLDER = "earlier"
-
 
 class Replaced(NamedTuple):
     path: Path
@@ -42,7 +40,7 @@ def restore(lab: LabInfo, language: str, source: Path) -> Replaced:
 def earlier(lab: LabInfo, language: str) -> list[Path]:
     """The versions that are kept, newest first."""
     path = _own_file(lab, language)
-    found = (path.parent / FOLDER).glob(f"{glob.escape(path.stem)}-*{path.suffix}")
+    found = (path.parent / workspace.EARLIER).glob(f"{glob.escape(path.stem)}-*{path.suffix}")
     return sorted(found, key=lambda each: (each.stat().st_mtime_ns, each.stem), reverse=True)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from niclab import resources
 from niclab.files import locked
 from niclab.workspace.copies import (
+    EARLIER,
     Changes,
     bring_up_to_date,
     checksum,
@@ -23,6 +24,7 @@ from niclab.workspace.record import RECORD_NAME, News, Record
 from pydriver.errors import SetupError
 
 __all__ = [
+    "EARLIER",
     "RECORD_NAME",
     "Changes",
     "Record",
@@ -105,9 +107,9 @@ def news(workspace: Path) -> dict[str, News]:
     }
 
 
-def dismiss(workspace: Path, names: list[str]) -> None:
+def dismiss(workspace: Path, paths: list[str]) -> None:
     with locked(workspace), Record.changing(workspace) as record:
-        record.news = {name: item for name, item in record.news.items() if name not in names}
+        record.news = {name: item for name, item in record.news.items() if name not in paths}
 
 
 def take_new_version(workspace: Path, name: str) -> Path:

@@ -14,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from niclab.files import replacing
 from niclab.workspace import ipynb
 
+EARLIER = "earlier"  # the folder, beside a file, that keeps what was replaced
 NOT_A_NOTEBOOK = (ValueError, KeyError, TypeError, AttributeError)
 
 
@@ -108,7 +109,7 @@ def keep_copy(path: Path) -> Path:
     """Copy a file that is about to be replaced into `earlier/` beside it, under a name with the time."""
     stem = f"{path.stem}-{datetime.now():%Y-%m-%d-%H%M%S}"
     names = (f"{stem}{f'-{attempt}' if attempt else ''}{path.suffix}" for attempt in itertools.count())
-    kept = next(copy for name in names if not (copy := path.parent / "earlier" / name).exists())
+    kept = next(copy for name in names if not (copy := path.parent / EARLIER / name).exists())
     kept.parent.mkdir(exist_ok=True)
     with kept.open("xb") as file:
         file.write(path.read_bytes())

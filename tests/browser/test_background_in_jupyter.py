@@ -6,7 +6,6 @@ import pytest
 from notebook_browser import chromium, jupyter, notebook
 from playwright.sync_api import expect
 
-import niclab
 from pydriver.deadline import wait_until
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not chromium(), reason="Chromium is not on PATH")]
@@ -19,13 +18,6 @@ TRAFFIC = "import niclab\nniclab.widgets.Traffic(niclab.connect(), rate='100pps'
 def book(tmp_path_factory):
     with jupyter(tmp_path_factory.mktemp("jupyter"), LAB) as server, notebook(server) as opened:
         yield opened
-
-
-@pytest.fixture
-def outside(monkeypatch):
-    monkeypatch.setenv("NICLAB_LAB", LAB)
-    with niclab.connect(platform="embedded") as lab:
-        yield lab
 
 
 def test_the_status_bar_shows_and_stops_traffic_after_a_reload(book, outside):

@@ -18,10 +18,6 @@ pytestmark = [pytest.mark.browser, pytest.mark.skipif(not chromium(), reason="Ch
 FORGOTTEN = "packet.free()"
 
 
-def text_of(cell):
-    return "".join(map(course._text, cell.outputs))
-
-
 def stops_the_run(cell):
     failed = any(output.output_type == "error" for output in cell.outputs)
     return failed and "raises-exception" not in cell.metadata.get("tags", [])
@@ -63,13 +59,13 @@ class Student:
             return [cell for cell in cells if cell.cell_type == "code" and cell.source]
 
         while not (cells := saved())[-1].execution_count:
-            assert not [text_of(cell) for cell in cells if stops_the_run(cell)]
+            assert not [course.text_of(cell) for cell in cells if stops_the_run(cell)]
         return cells
 
     def works_through(self, name):
         claims = claims_of(name)
         for cell in self.runs_all(f"notebooks/{name}.ipynb"):
-            text = text_of(cell)
+            text = course.text_of(cell)
             assert cell.execution_count and not stops_the_run(cell), text
             assert re.search(claims.get(cell.id, ""), text, re.DOTALL), f"{name}, cell {cell.id}:\n{text}"
 
@@ -113,7 +109,7 @@ def test_from_the_home_page_through_lab_5_and_notebook_7(tmp_path):
                 student.follow(f"{lab}/README.md")
                 student.follow(f"{lab}/workbench.ipynb")
                 last = student.runs_all(f"{lab}/workbench.ipynb")[-1]
-                assert re.search(r" 0 / \d+ points", text_of(last))
+                assert re.search(r" 0 / \d+ points", course.text_of(last))
                 if lab == "labs/05-transmit":
                     does_lab_5(student)
                     student.home.locator("[data-name='05-transmit'] > a").click()

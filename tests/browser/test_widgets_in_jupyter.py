@@ -9,7 +9,6 @@ from playwright.sync_api import expect
 from widget_scenes import enter, misfits, on_a_laptop, scenes
 from widget_user import FRAME, MARKUP
 
-import niclab
 from pydriver.deadline import wait_until
 
 pytestmark = [pytest.mark.browser, pytest.mark.skipif(not chromium(), reason="Chromium is not on PATH")]
@@ -36,14 +35,6 @@ def book(shared):
     yield shared
     assert shared.hosts == {urlsplit(shared.server.origin).netloc}, "a request left the Jupyter server"
     assert not [each for each in shared.errors if "blob:" in each]  # the widgets' module is loaded as one
-
-
-@pytest.fixture
-def outside(monkeypatch):
-    """The kernel's lab, seen from this process."""
-    monkeypatch.setenv("NICLAB_LAB", LAB)
-    with niclab.connect(platform="embedded") as lab:
-        yield lab
 
 
 def test_a_click_on_a_bit_changes_the_device(book, outside):
